@@ -1,0 +1,1 @@
+"""The machinery of the benchmark. It knows no method and no paper."""

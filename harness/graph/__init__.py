@@ -1,0 +1,1 @@
+"""Jobs, their ids, and running a graph of them on Ray Tune."""

@@ -1,0 +1,1 @@
+"""The store, and everything that is computed from it and shown."""

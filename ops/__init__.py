@@ -1,0 +1,1 @@
+"""Cluster and service files, and the speed benchmark."""

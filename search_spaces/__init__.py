@@ -1,0 +1,1 @@
+"""Search spaces: the three papers, and smaller studies for a laptop."""

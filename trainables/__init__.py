@@ -1,0 +1,1 @@
+"""Classification: models, attacks, methods and the jobs that run them."""
