@@ -1,1 +1,6 @@
-"""Classification: models, attacks, methods and the jobs that run them."""
+"""Classification: models, attacks, methods and their evaluation. Nothing here needs Ray."""
+
+from trainables.attacks import FGSM, PGD, Attack, Clean
+from trainables.evaluation import AttackResult, evaluate
+
+__all__ = ["FGSM", "PGD", "Attack", "AttackResult", "Clean", "evaluate"]
