@@ -1,12 +1,18 @@
 """Frozen, validated settings: the base of every dataset, model, attack, method and job."""
 
+import hashlib
+import inspect
+import json
 from collections.abc import Callable, Iterator
+from functools import cache
+from pathlib import PurePath
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PrivateAttr, ValidationError
 
 from harness.errors import InputError, unknown
 from harness.site import Site
+from harness.source import is_ours, source_hash
 
 
 def _in_pixel_units(value: Any) -> Any:
@@ -27,6 +33,7 @@ class Config(BaseModel):
     """Settings that are checked when made and never change. All fields enter the ids of the jobs that hold them."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+    __slots__ = ("_key",)  # Not a pydantic attribute, so that copies do not inherit it.
 
     version: ClassVar[int] = 1
     """Raise it when a built-in's code changes its results. Users' classes are hashed by their source."""
@@ -48,6 +55,25 @@ class Config(BaseModel):
                 super().__init__(**fields)
             except ValidationError as error:
                 raise InputError(_explain(kind.__name__, error)) from None
+
+    @property
+    def key(self) -> str:
+        """A short hash of the settings and code, without outside content. It names an attack in the records."""
+        try:
+            return str(object.__getattribute__(self, "_key"))
+        except AttributeError:
+            object.__setattr__(self, "_key", digest(describe(self, _key_of))[:12])
+            return self.key
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Config) and type(self) is type(other) and dict(self) == dict(other))
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        cls.__hash__ = Config.__hash__  # type: ignore[method-assign]
 
     def replace(self, **changes: Any) -> Self:
         """A validated copy with some fields changed."""
@@ -89,21 +115,67 @@ def _explain(kind: str, error: ValidationError) -> str:
     return "\n".join(dict.fromkeys(lines))
 
 
+def digest(description: Any) -> str:
+    return hashlib.sha256(json.dumps(description, sort_keys=True).encode()).hexdigest()
+
+
+def _key_of(config: Config) -> str:
+    return config.key
+
+
+@cache
+def _code(kind: type[Config]) -> str:
+    """The versions of the built-in classes that it derives from, and the hash of the user's own."""
+    versions = [str(vars(base).get("version", 1)) for base in kind.__mro__ if is_ours(base.__module__)]
+    return ".".join(versions if is_ours(kind.__module__) else [*versions, source_hash(kind, _plain)])
+
+
+def describe(config: Config, inner: Callable[[Config], Any]) -> dict[str, Any]:
+    """All that can change a result, as JSON data. `inner` stands in for each config inside this one."""
+    kind = type(config)
+    description = {"class": kind.__name__, "code": _code(kind)}
+    for name in kind.model_fields:
+        if name not in kind.unhashed:
+            try:
+                description[name] = _plain(getattr(config, name), inner)
+            except TypeError as error:
+                raise InputError(f"{kind.__name__}.{name} cannot be part of a job's id: {error}") from None
+    return description
+
+
+def _plain(value: Any, inner: Callable[[Config], Any] = _key_of) -> Any:
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, Config):
+        return inner(value)
+    if isinstance(value, tuple | list):
+        return [_plain(item, inner) for item in value]
+    if isinstance(value, dict):
+        return {str(name): _plain(item, inner) for name, item in value.items()}
+    if isinstance(value, PurePath):
+        return value.as_posix()
+    if inspect.isclass(value) or inspect.isfunction(value):
+        return f"{value.__name__}:{source_hash(value, _plain)}"
+    raise TypeError(f"expected numbers, text, tuples, configs or functions, found {type(value).__name__}.")
+
+
 def children(config: Config) -> Iterator[Config]:
-    """The configs held directly in this one's fields, alone or in tuples."""
+    """The configs held directly in this one's fields, alone or in tuples, lists and dicts."""
     stack = list(config.__dict__.values())[::-1]
     while stack:
         value = stack.pop()
         if isinstance(value, Config):
             yield value
-        elif isinstance(value, tuple):
-            stack.extend(value[::-1])
+        elif isinstance(value, tuple | list | dict):
+            stack.extend(reversed(value.values() if isinstance(value, dict) else value))
 
 
 def _mapped(value: Any, change: Callable[[Config], Config]) -> Any:
     if isinstance(value, Config):
         return change(value)
-    return tuple(_mapped(item, change) for item in value) if type(value) is tuple else value
+    if type(value) is dict:
+        return {name: _mapped(item, change) for name, item in value.items()}
+    return type(value)(_mapped(item, change) for item in value) if type(value) in (tuple, list) else value
 
 
 def scaled_down(config: C) -> C:

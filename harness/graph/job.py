@@ -37,6 +37,9 @@ class Job(Config):
         """Rough peak GB on its device. It decides how many jobs share a GPU."""
         return 1.0
 
+    def check_score(self, metric: str, attacks: tuple[Config, ...]) -> None:
+        """Raise InputError if a table asks for a metric or an attack that this job does not give."""
+
     def run(self, context: "Context") -> None:
         """Do the work, reading parents from the context and saving results to it."""
         raise NotImplementedError(f"{type(self).__name__} must define run(self, context).")

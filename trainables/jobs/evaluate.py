@@ -1,0 +1,109 @@
+"""The job that attacks a stored classifier, and records the outcome for every image."""
+
+from typing import TYPE_CHECKING, Literal, Self
+
+import numpy as np
+import torch
+from pydantic import PositiveInt
+
+from harness.config import Config, Precision, digest
+from harness.data import Dataset
+from harness.engine.device import compute_dtype
+from harness.errors import InputError, unknown
+from harness.graph.job import Job
+from harness.results.layout import CLEAN
+from harness.results.metrics import METRICS
+from harness.results.records import NO_TARGET, classification_records
+from harness.site import Site
+from trainables.attacks import Attack, Clean
+from trainables.evaluation import evaluate
+from trainables.jobs.train import ModelJob
+
+if TYPE_CHECKING:
+    from harness.graph.context import Context
+
+STILL_STANDING = 0.3
+"""The share of attack steps that run before their images break, for estimates."""
+
+
+class Evaluate(Job):
+    """Score a model on clean images and under each attack. The attacks share one loaded model, and their work."""
+
+    model: ModelJob
+    attacks: tuple[Attack, ...] = ()
+    split: Literal["test", "val", "val+test"] = "test"
+    """`val+test` overlaps the data that choices are made on."""
+    limit: PositiveInt | None = None
+    """Score at most this many images, drawn evenly from the classes, the same ones for every model."""
+    precision: Precision = "fast"
+
+    def smoke(self) -> Self:
+        return self.replace(limit=self.limit and min(self.limit, 8))
+
+    def tags(self) -> dict[str, str]:
+        kinds = ", ".join(dict.fromkeys(type(attack).__name__ for attack in self.attacks))
+        return {**self.model.tags(), "attack": self.attacks[0].label if len(self.attacks) == 1 else kinds or CLEAN}
+
+    def caveats(self, site: Site) -> tuple[str, ...]:
+        return () if self.split == "test" else ("Scored on validation images, on which choices are also made.",)
+
+    def cost(self) -> float:
+        training = self.model.training
+        images = sum(training.data.expected_images(name) for name in self.split.split("+"))
+        passes = 1 + 2 * STILL_STANDING * sum(attack.passes for attack in self.attacks)
+        return min(images, self.limit or images) * passes * training.model.gflop(training.data.size)
+
+    def memory(self) -> float:
+        return self.model.training.memory()
+
+    def check_score(self, metric: str, attacks: tuple[Config, ...]) -> None:
+        if metric not in METRICS:
+            raise unknown("metric", metric, METRICS)
+        for attack in attacks:
+            if attack not in self.attacks:
+                raise InputError(f"A cell scores {attack!r}, which its Evaluate job does not run. Add it to `attacks`.")
+
+    def chosen(self, dataset: Dataset) -> tuple[np.ndarray, np.ndarray, list[str]]:
+        """The images to score, with their labels and ids."""
+        splits = [dataset.split(name) for name in self.split.split("+")]
+        images = splits[0].images if len(splits) == 1 else np.concatenate([split.images for split in splits])
+        labels, ids = np.concatenate([split.labels for split in splits]), [i for split in splits for i in split.ids]
+        if self.limit is None or self.limit >= len(ids):
+            return images, labels, ids
+        keep = stratified(labels, ids, self.limit)
+        return images[keep], labels[keep], [ids[at] for at in keep]
+
+    def run(self, context: "Context") -> None:
+        dataset = self.model.training.data.load(context.site)
+        images, labels, ids = self.chosen(dataset)
+        attacks = {CLEAN: Clean(), **{attack.key: attack for attack in self.attacks}}
+        results = evaluate(
+            self.model.load(context),
+            images,
+            torch.tensor(labels),
+            [attack.prepared(context) for attack in attacks.values()],
+            precision=self.precision,
+            seed=context.seed,
+            device=context.device,
+            ids=ids,
+        )
+        outcomes = {
+            key: {
+                "prediction": np.asarray(result.prediction),
+                "dead_gradient": np.asarray(result.dead_gradient),
+                "target": NO_TARGET if result.target is None else result.target,
+            }
+            for key, result in zip(attacks, results, strict=True)
+        }
+        context.dtype = compute_dtype(context.device, self.precision)
+        context.attacks |= {attack.key: attack.label for attack in self.attacks}
+        context.save_table(classification_records(dataset.classes, ids, labels, outcomes))
+
+
+def stratified(labels: np.ndarray, ids: list[str], count: int) -> np.ndarray:
+    """The positions of `count` images, with the classes in proportion. They depend only on the ids."""
+    place = np.empty(len(ids))
+    for label in np.unique(labels):
+        members = sorted(np.flatnonzero(labels == label), key=lambda at: digest(ids[at]))
+        place[members] = (np.arange(len(members)) + 0.5) / len(members)
+    return np.sort(np.argsort(place, kind="stable")[:count])
