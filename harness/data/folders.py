@@ -1,0 +1,72 @@
+"""Classification data: a folder per class, with or without a folder per split above."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from harness.data.files import File, split_named, walk
+from harness.data.samples import Listing, Sample, folded
+from harness.errors import InputError, unknown
+
+
+def _sample(file: File, depth: int, label: str, split: str | None) -> Sample:
+    """`depth` is the place of the class's folder among the file's."""
+    parts = (*([split] if split else []), label, *file.folders[depth + 1 :], file.name)
+    return Sample("/".join(parts), file.path, label, split)
+
+
+def _finished(listing: Listing, files: Sequence[File]) -> Listing:
+    used = {str(sample.path) for sample in listing.samples}
+    homes = {file.folders for file in files if str(file.path) in used}
+    rest = [file for file in files if str(file.path) not in used]
+    listing.warn("Images outside the class folders are left out", (file for file in rest if file.is_image))
+    odd = (file for file in rest if not file.is_image and file.folders in homes)
+    listing.warn("Files in class folders that are not images are left out", odd)
+    return listing
+
+
+def read_imagefolder(root: Path) -> Listing:
+    """`[split/]class/**/image`, below any number of folders that each hold only the next."""
+    files = walk(root)
+    images = [file for file in files if file.is_image]
+    top = 0
+    while True:
+        inside = [file for file in images if len(file.folders) > top]
+        names = {file.folders[top] for file in inside}
+        if len(names) != 1 or split_named(min(names)) or all(len(file.folders) == top + 1 for file in inside):
+            break
+        top += 1
+    # A class may be called "train" too, but then it holds images and not folders.
+    splits = any(split_named(file.folders[top]) and len(file.folders) > top + 1 for file in inside)
+    depth = top + splits
+    listing = Listing()
+    spelling: dict[str, str] = {}
+    for file in sorted(inside, key=lambda file: splits and split_named(file.folders[top]) != "train"):
+        split = split_named(file.folders[top]) if splits else None
+        if len(file.folders) > depth and (split or not splits):
+            name = file.folders[depth]
+            listing.samples.append(_sample(file, depth, spelling.setdefault(name.casefold(), name), split))
+    if images and not listing.samples:
+        raise InputError(f"Expected a folder per class in {root}, but its images lie loose. Move them into folders.")
+    return _finished(listing, files)
+
+
+def read_known_classes(root: Path, classes: Sequence[str], aliases: Mapping[str, str]) -> Listing:
+    """A built-in dataset, whose class folders are found by name wherever they are."""
+    known = {folded(name): label for name, label in ({name: name for name in classes} | dict(aliases)).items()}
+    known = {f"{name}s": label for name, label in known.items()} | known
+    files = walk(root)
+    places: dict[tuple[str, ...], tuple[int, str, str | None]] = {}
+    for folders in {file.folders for file in files if file.is_image}:
+        for depth, name in enumerate(folders):
+            if folded(name) in known:
+                split = next(filter(None, map(split_named, reversed(folders[:depth]))), None)
+                places[folders] = depth, known[folded(name)], split
+                break
+    parents = {folders[:depth] for folders, (depth, *_) in places.items()}
+    listing = Listing()
+    for file in files:
+        if file.is_image and file.folders in places:
+            listing.samples.append(_sample(file, *places[file.folders]))
+        elif file.is_image and file.folders and file.folders[:-1] in parents:
+            raise InputError(f"{file.path.parent}: {unknown('class', file.folders[-1], classes)}")
+    return _finished(listing, files)

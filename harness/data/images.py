@@ -1,0 +1,170 @@
+"""Decoding image files to 8-bit RGB, and telling them apart by content."""
+
+import hashlib
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps
+
+from harness.errors import InputError
+
+MAX_PIXELS = 80_000_000
+MAX_RASTER_BYTES = 2**30
+"""Of all the bands of a TIFF, decoded."""
+_LARGE_PIXELS = 8_000_000
+_one_large_image = threading.Lock()
+_FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF", "PPM", "JPEG2000")
+_TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_JPEG_MAGIC = b"\xff\xd8\xff"
+_ADVICE = (
+    "State the bands that are red, green and blue (counted from 1) and the value that is white, as in "
+    "Data(..., bands=(4, 3, 2), scale=3000) or --bands 4,3,2 --scale 3000."
+)
+
+
+class Reading(NamedTuple):
+    """How to turn an image that is not 8-bit colour into one."""
+
+    bands: tuple[int, ...] | None = None
+    scale: float | None = None
+
+
+class Facts(NamedTuple):
+    """What is known of an image without keeping its pixels."""
+
+    digest: str
+    """Of the pixels; but of the bytes for a JPEG, which need not decode the same on every machine."""
+    width: int
+    height: int
+    clipped: float
+    """The share of values outside 0 to `scale`."""
+
+
+@contextmanager
+def _reporting(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Image.DecompressionBombError:
+        raise _too_large(path, "more") from None
+    except Exception as error:  # Decoders raise many kinds of error on a damaged file.
+        reason = "it is not an image" if isinstance(error, Image.UnidentifiedImageError) else str(error) or repr(error)
+        raise InputError(f"Could not read the image {path}: {reason}. Replace or remove the file.") from None
+
+
+def _too_large(path: Path, found: str) -> InputError:
+    return InputError(f"The limit is {MAX_PIXELS:,} pixels an image, but {path} has {found}. Cut it into tiles.")
+
+
+@contextmanager
+def _room_for(path: Path, width: int, height: int, bands: int = 3) -> Iterator[None]:
+    """Refuse an image past the limit, and let threads decode large ones only in turn."""
+    if width * height > MAX_PIXELS:
+        raise _too_large(path, f"{width:,} x {height:,}")
+    with _one_large_image if width * height * bands > 3 * _LARGE_PIXELS else nullcontext():
+        yield
+
+
+def _head(path: Path) -> bytes:
+    if not path.is_file():
+        raise OSError("it is not a plain file")
+    with path.open("rb") as file:
+        return file.read(32)
+
+
+def _scaled(path: Path, values: np.ndarray, reading: Reading) -> tuple[Image.Image, float]:
+    """An H x W x bands array as RGB, and the share of its values that were clipped."""
+    count = values.shape[2]
+    bands = reading.bands or {1: (1,), 3: (1, 2, 3)}.get(count)
+    scale = reading.scale or (255 if values.dtype == np.uint8 else None)
+    if not bands or not scale or max(bands) > count:
+        stated = f", but bands={reading.bands}" if bands and max(bands) > count else ""
+        raise InputError(f"{path} has {count} band(s) of {values.dtype}{stated}. {_ADVICE}")
+    planes, clipped = [], 0
+    for band in bands:
+        plane = values[..., band - 1].astype(np.float32)
+        clipped += plane.size - np.count_nonzero((plane >= 0) & (plane <= scale))
+        np.nan_to_num(plane, copy=False).clip(0, scale, out=plane)
+        plane *= 255 / scale
+        planes.append(Image.fromarray(plane.round(out=plane).astype(np.uint8)))
+    return Image.merge("RGB", planes * (3 // len(planes))), float(clipped / (values[..., 0].size * len(bands)))
+
+
+@contextmanager
+def _raster(path: Path, reading: Reading) -> Iterator[np.ndarray | None]:
+    """The H x W x bands values of a TIFF, or None for an ordinary picture, which Pillow reads."""
+    import tifffile
+
+    with tifffile.TiffFile(path) as file:
+        page, series = file.pages.first, file.series[0]
+        width, height = page.imagewidth, page.imagelength
+        count = series.size // (width * height)
+        alphas = sum(extra != tifffile.EXTRASAMPLE.UNSPECIFIED for extra in page.extrasamples[:1])
+        colours = {"RGB": 3, "YCBCR": 3, "SEPARATED": 4}.get(tifffile.PHOTOMETRIC(page.photometric).name, 1)
+        if reading == Reading() and series.dtype in (np.uint8, np.bool_) and count == colours + alphas:
+            yield None
+            return
+        with _room_for(path, width, height, series.nbytes // (width * height)):
+            if series.nbytes > MAX_RASTER_BYTES:
+                raise InputError(f"{path} decodes to more than the limit of 1 GiB. Cut it into tiles.")
+            if reading == Reading():
+                raise InputError(f"{path} has {count} band(s) of {series.dtype}. {_ADVICE}")
+            values = np.moveaxis(series.asarray(), (series.axes.index("Y"), series.axes.index("X")), (0, 1))
+            yield values.reshape(height, width, count)
+
+
+@contextmanager
+def _decoded(path: Path, head: bytes, reading: Reading) -> Iterator[tuple[Image.Image, float]]:
+    with _raster(path, reading) if head.startswith(_TIFF_MAGIC) else nullcontext() as values:
+        if values is not None:
+            yield _scaled(path, values, reading)
+            return
+    with Image.open(path, formats=_FORMATS) as image, _room_for(path, *image.size):
+        deep = image.mode.startswith(("I", "F"))
+        if image.format == "PNG" and head[24] == 16 and not deep:  # Pillow would keep only the high bytes.
+            raise InputError(f"{path} is a 16-bit colour PNG. Save it as a TIFF. {_ADVICE}")
+        ImageOps.exif_transpose(image, in_place=True)
+        if deep:
+            yield _scaled(path, np.asarray(image)[..., None], reading)
+            return
+        colour = image.convert("RGBA") if "transparency" in image.info else image
+        colour = colour if colour.mode == "RGB" else colour.convert("RGB")
+        yield (colour, 0.0) if reading == Reading() else _scaled(path, np.asarray(colour), reading)
+
+
+def _digest(path: Path, image: Image.Image | None) -> str:
+    if image is None:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    digest = hashlib.sha256(str(image.size).encode())
+    digest.update(image.tobytes())
+    return digest.hexdigest()
+
+
+def inspect(path: Path, reading: Reading) -> Facts:
+    """An image's digest and size. A JPEG is not decoded, so damage past its header goes unseen."""
+    with _reporting(path):
+        head = _head(path)
+        jpeg = head.startswith(_JPEG_MAGIC)
+        if jpeg and reading == Reading():
+            with Image.open(path, formats=_FORMATS) as header, _room_for(path, *header.size):
+                turned = header.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+                width, height = header.size[::-1] if turned else header.size
+                return Facts(_digest(path, None), width, height, 0.0)
+        with _decoded(path, head, reading) as (image, clipped):
+            return Facts(_digest(path, None if jpeg else image), *image.size, clipped)
+
+
+def read(path: Path, size: int, reading: Reading, digest: str | None = None) -> np.ndarray:
+    """An image as size x size x 3 uint8. If a digest is given, the file must still have it."""
+    with _reporting(path):
+        head = _head(path)
+        with _decoded(path, head, reading) as (image, _):
+            if digest and digest != _digest(path, None if head.startswith(_JPEG_MAGIC) else image):
+                raise InputError(f"{path} changed while it was in use. Run the command again.")
+            return np.asarray(image.resize((size, size), Image.Resampling.BILINEAR))
