@@ -69,11 +69,11 @@ def _spread(seeds: Sequence[Measure]) -> tuple[float, float]:
         return float(products[0, 0]), Z
     images = max(0.0, float(products.sum() - products.trace()) / (count * (count - 1)))
     between = float(np.var([seed.value for seed in seeds], ddof=1)) / count
-    # Seeds that happen to agree cannot make the mean surer than the test images allow.
-    variance = max(images + between, float(products.mean()))
+    # Seeds that agree by chance must not make the mean far surer than the test images allow.
+    variance = max(images + between, float(products.mean()) / 2)
     share = between / variance if variance else 0.0
-    # With three seeds, a power of 1 (Cochran and Cox) covers too often, and 2 (about Satterthwaite) too seldom.
-    return variance, Z + (_student(count - 1) - Z) * share**1.5
+    # Between z and Student's t. A power of 1 is Cochran and Cox's rule, which covers too often with three seeds.
+    return variance, Z + (_student(count - 1) - Z) * share**1.25
 
 
 def interval(seeds: Sequence[Measure]) -> tuple[float, float] | None:

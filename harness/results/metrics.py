@@ -163,5 +163,10 @@ def headline(records: pa.Table) -> dict[str, dict[str, float]]:
     """The main scores of each attack key, in percent.
 
     `clean` has `clean_acc`; an attack has `adv_acc`, `ata`, `asr` and, if there are clean records, `acc_drop`.
+    For a detector, every key has `mAP` and `mAP_area`.
     """
+    if "boxes" in records.column_names:
+        from harness.results.detections import Detected, detection_statistics
+
+        return Detected(detection_statistics(records, replicates=0)).headline()
     return Classified(records).headline()

@@ -7,8 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from harness.errors import InputError
 from harness.results import figures
-from harness.results.layout import CLEAN, CURVES, FIGURES, RECORDS
+from harness.results.layout import CLEAN, CURVES, FIGURES
 from harness.results.render import render
 from harness.results.scored import ScoredTable
 from harness.results.scoring import read_outcomes
@@ -59,10 +60,10 @@ def job_content(result: Result) -> Content:
     """A finished job's curves, final numbers and figures. Damaged files are left out: their job will be redone."""
     manifest, content = result.manifest, Content()
     final = {"seconds": manifest.seconds, **manifest.summary}
-    with suppress(DamagedError):
+    with suppress(DamagedError, InputError):
         content.points = curve_points(result.json(CURVES) if CURVES in manifest.files else [])
         content.files = {name: result.read(name) for name in manifest.files if name.startswith(FIGURES)}
-        scores = read_outcomes(result).headline() if RECORDS in manifest.files else {}
+        scores = read_outcomes(result).headline()
         attacks = {key: safe_name(manifest.attacks.get(key, key)) for key in scores if key != CLEAN}
         distinct = len(set(attacks.values())) == len(attacks)
         final |= scores.get(CLEAN, {})

@@ -7,11 +7,14 @@ from contextlib import suppress
 
 from harness.errors import InputError
 from harness.results import metrics
+from harness.results.detections import STATISTICS, Detected, detection_statistics
 from harness.results.intervals import Measure, combine, difference, interval
 from harness.results.layout import CLEAN, FIGURES, RECORDS, StoredCell, StoredScore, StoredTable
+from harness.results.records import CLASSIFICATION
 from harness.results.scored import Confusion, Picture, ScoredCell, ScoredJob, ScoredTable, place
 from harness.results.store import DamagedError, Result, Store
 
+Outcomes = metrics.Classified | Detected
 Seeds = dict[int, Measure]
 """A measure for each finished seed, by its position among the seeds asked for."""
 
@@ -29,11 +32,16 @@ def score_tables(store: Store, tables: Sequence[StoredTable]) -> list[ScoredTabl
     return [_Scorer(store, results, table).score() for table in tables]
 
 
-def read_outcomes(result: Result) -> metrics.Classified:
+def read_outcomes(result: Result) -> Outcomes:
     """What a finished job's metrics are computed from."""
-    if RECORDS not in result.manifest.files:
-        raise InputError(f"A job of kind {result.manifest.job.kind} saves no per-image records.")
-    return metrics.Classified(result.table())
+    if STATISTICS in result.manifest.files:
+        return Detected(result.table(STATISTICS))
+    records = result.table() if RECORDS in result.manifest.files else None
+    if records is not None and "boxes" in records.column_names:
+        return Detected(detection_statistics(records))
+    if records is None or not set(CLASSIFICATION.names) <= set(records.column_names):
+        raise InputError(f"A job of kind {result.manifest.job.kind} saves no records of a classifier or a detector.")
+    return metrics.Classified(records)
 
 
 def _jobs(table: StoredTable) -> list[str]:
@@ -54,7 +62,7 @@ class _Scorer:
         jobs = list(dict.fromkeys(job for score in scores for job in score.jobs if job in results))
         self.outcomes = dict(zip(jobs, store.files.map(self._read, jobs), strict=True))
 
-    def _read(self, job: str) -> metrics.Classified | Exception:
+    def _read(self, job: str) -> Outcomes | Exception:
         try:
             return read_outcomes(self.results[job])
         except (DamagedError, InputError) as error:

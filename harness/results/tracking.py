@@ -73,7 +73,7 @@ class Address:
     @property
     def shown(self) -> str:
         """The URI without the parts that may hold a secret."""
-        return self.uri if self.database else re.sub(r"(^|(?<=://))[^:/]*(:.*)?@", "", self.uri).partition("?")[0]
+        return self.uri if self.database else re.sub(r"^([\w+]+://)?.*@", r"\1", self.uri).partition("?")[0]
 
     @property
     def ui(self) -> str:

@@ -69,3 +69,19 @@ def picture(size=(64, 48)):
     output = io.BytesIO()
     Image.new("RGB", size, "teal").save(output, "png")
     return output.getvalue()
+
+
+def scenes(random, count, classes=3, jitter=3.0):
+    """The truth of some images, and a middling detector's output on them, with repeats and false alarms."""
+    truth, found = [], []
+    for _ in range(count):
+        objects, alarms = random.integers(0, 6), random.integers(0, 5)
+        corners = random.uniform(0, 200, (objects + alarms, 2))
+        boxes = np.c_[corners, corners + random.uniform(20, 50, corners.shape)].astype(np.float32)
+        labels = random.integers(0, classes, len(boxes))
+        truth.append({"boxes": boxes[:objects], "labels": labels[:objects], "difficult": random.random(objects) < 0.15})
+        seen = np.repeat(np.arange(len(boxes)), random.choice(3, len(boxes), p=[0.15, 0.7, 0.15]))
+        moved = boxes[seen] + random.normal(0, jitter, (len(seen), 4))
+        scores = random.random(len(seen)) * 0.7 + 0.3 * (seen < objects)
+        found.append({"boxes": moved.astype(np.float32), "scores": scores.astype(np.float32), "labels": labels[seen]})
+    return truth, found
