@@ -3,8 +3,7 @@
 import copy
 import gc
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, get_args
 
@@ -13,8 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from harness.config import Precision
-from harness.engine.device import attack_batch_size, device_of, true_float32
-from harness.engine.frozen import FrozenCopy
+from harness.engine.device import attack_batch_size, device_of, keep_freed_memory, true_float32
+from harness.engine.frozen import FrozenCopy, held_still
 from harness.errors import InputError, unknown
 from trainables.attacks.base import Attack, Runnable
 from trainables.attacks.victim import Batch, Outcome, Victim
@@ -73,6 +72,7 @@ def evaluate(
         ids: a name per image. By default, its position.
     """
     _check_settings(model, attacks, precision, batch_size)
+    keep_freed_memory()
     with torch.inference_mode(False):
         truth, names = _checked_data(images, labels, ids)
         here = device_of(model)
@@ -83,10 +83,9 @@ def evaluate(
         batch_size = batch_size or attack_batch_size(device, *shape[2:])
         pool = max(1, min(_POOL_IMAGES, _POOL_VALUES // shape.numel()) // batch_size) * batch_size
         passes = len(truth) * max((getattr(attack, "passes", 1) for attack in attacks), default=0)
+        victim = Victim(model, FrozenCopy(model, passes=passes) if precision == "fast" else model, batch_size)
         found: list[list[Outcome]] = []
-        with _in_eval_mode(model), true_float32(device):
-            # Only each attack's own length could decide on compiling without making it depend on the others.
-            victim = Victim(model, FrozenCopy(model) if precision == "fast" and passes else model, batch_size)
+        with held_still(model), true_float32(device):
             for first in range(0, len(truth), pool):
                 rows = slice(first, first + pool)
                 floats = _as_floats(images[rows], device)
@@ -152,23 +151,6 @@ def _with_dead_gradients_redone(attacks: Sequence[Runnable], victim: Victim, bat
                 outcomes[position].dead_gradient.index_put((rows,), again.dead_gradient),
             )
     return outcomes
-
-
-@contextmanager
-def _in_eval_mode(model: nn.Module) -> Iterator[None]:
-    """Eval mode, with no gradients for parameters, so that even an attack that calls `backward` leaves no trace."""
-    modes = [(module, module.training) for module in model.modules()]
-    trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    try:
-        model.eval()
-        for parameter in trainable:
-            parameter.requires_grad_(False)
-        yield
-    finally:
-        for module, training in modes:
-            module.training = training
-        for parameter in trainable:
-            parameter.requires_grad_(True)
 
 
 def _as_floats(images: Any, device: torch.device) -> Tensor:

@@ -66,6 +66,14 @@ def memory_format(precision: Precision) -> torch.memory_format:
     return torch.channels_last if precision == "fast" else torch.contiguous_format
 
 
+def worth_rewriting(model: nn.Module, images: Tensor) -> bool:
+    """Whether a folded copy repays its making, which takes about a millisecond per layer."""
+    if images.shape[2:].numel() > 32 * 32:
+        return True
+    weights = [parameter.numel() for parameter in model.parameters() if parameter.ndim > 1]
+    return len(weights) < 12 or sum(weights) > 10_000 * len(weights)
+
+
 def worth_compiling(device: torch.device, images: Tensor, passes: float) -> bool:
     """Whether `passes` single-image passes over images of this size repay torch.compile."""
     return device.type == "cuda" and passes * images[0].numel() >= _VALUES_THAT_REPAY_COMPILING
@@ -75,6 +83,13 @@ def attack_batch_size(device: torch.device, height: int, width: int) -> int:
     """Images per pass of an attack: enough to fill the device, few enough for a CPU's caches or a shared GPU."""
     pixels, most = (64 * 224 * 224, 512) if device.type == "cuda" else (64 * 112 * 112, 128)
     return min(most, 1 << max(0, (pixels // (height * width)).bit_length() - 1))
+
+
+def usual_size(device: torch.device, images: int) -> int:
+    """The size to pad a shrinking batch to, so that few distinct shapes occur."""
+    if device.type == "cuda":
+        return max(4, 1 << (images - 1).bit_length())
+    return images if images < 3 else -(-images // 4) * 4
 
 
 @contextmanager
@@ -100,8 +115,9 @@ def true_float32(device: torch.device) -> Iterator[None]:
 def keep_freed_memory() -> None:
     """Have glibc reuse freed tensors. By default it unmaps large ones, and each pass then faults every page in anew."""
     if sys.platform == "linux" and platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
+        trim_threshold, mmap_threshold, arena_max = -1, -3, -8
         libc = ctypes.CDLL(None)
+        libc.mallopt(arena_max, 1)  # Other threads' arenas unmap memory in 64 MB pieces, whatever the thresholds.
         libc.mallopt(mmap_threshold, 1 << 28)
         libc.mallopt(trim_threshold, 1 << 30)
 
@@ -118,5 +134,7 @@ def reset_torch(seed: int, threads: int) -> None:
     torch.backends.cudnn.allow_tf32 = False
     torch.backends.cuda.matmul.allow_tf32 = False
     keep_freed_memory()
+    if "torch._inductor.compile_fx" in sys.modules:
+        torch.compiler.reset()  # Or earlier jobs' networks use up the recompile limit. The cache on disk stays.
     if torch.cuda.is_initialized():
         torch.cuda.empty_cache()  # Other jobs may share this GPU.

@@ -25,7 +25,11 @@ class Runnable(Protocol):
 def in_255ths(distance: float) -> str:
     """A distance as people write it: "8/255", or "0.004" if it is no neat fraction."""
     levels = distance * 255
-    return f"{levels:g}/255" if levels and abs(levels * 4 - round(levels * 4)) < 1e-6 else f"{distance:g}"
+    return (
+        f"{levels:g}/255"
+        if abs(levels * 4 - round(levels * 4)) < 1e-6 and round(distance, 3) != distance
+        else f"{distance:g}"
+    )
 
 
 class Attack(Config):
@@ -38,7 +42,7 @@ class Attack(Config):
     def label(self) -> str:
         """Its name for people, such as "PGD 8/255"."""
         eps = getattr(self, "eps", None)
-        return type(self).__name__ + ("" if eps is None else f" {in_255ths(eps)}")
+        return type(self).__name__ + (f" {in_255ths(eps)}" if isinstance(eps, int | float) else "")
 
     @property
     def passes(self) -> float:

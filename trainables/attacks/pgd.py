@@ -13,7 +13,7 @@ from torch.nn import functional as F
 
 from harness.config import Pixels
 from harness.engine.ascent import ascend, project, signed_step
-from trainables.attacks.base import Attack
+from trainables.attacks.base import Attack, in_255ths
 from trainables.attacks.search import Search
 from trainables.attacks.victim import Batch, Network, Outcome, Victim
 
@@ -39,6 +39,15 @@ class PGD(Attack):
         if self.restarts > 1 and not self.random_start:
             raise ValueError(f"restarts={self.restarts} would repeat one run. Set random_start=True.")
         return self
+
+    @property
+    def label(self) -> str:
+        extras = [f"α={in_255ths(self.step_size)}", f"T={self.steps}"]
+        if self.random_start:
+            extras.append("random start" if self.restarts == 1 else f"{self.restarts} random starts")
+        if self.score == "last":
+            extras.append("last iterate")
+        return " ".join([super().label, *extras])
 
     @property
     def passes(self) -> float:

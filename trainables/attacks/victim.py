@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from harness.engine.ascent import input_gradient
+from harness.engine.device import compute_dtype, usual_size
 
 Network = Callable[[Tensor], Tensor]
 """Maps float32 NCHW images in [0, 1] to logits."""
@@ -35,7 +36,9 @@ class Victim:
 
     @torch.no_grad()
     def query(self, images: Tensor) -> Tensor:
-        """The fast network's logits."""
+        """Logits for a black-box attack. Half precision would drown the small differences that guide it."""
+        if compute_dtype(images.device, "fast") != torch.float32:
+            return self.logits(images)
         return torch.cat([self.fast(part) for part in self._passes(images)])[: len(images)]
 
     def gradient(self, loss: Callable[..., Tensor], images: Tensor, *given: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -56,11 +59,12 @@ class Victim:
         return torch.cat(logits)[:count], torch.cat(losses)[:count], torch.cat(gradients)[:count]
 
     def _passes(self, rows: Tensor) -> list[Tensor]:
-        """On a GPU the last pass is padded to a power of two, so that its tuned kernels and graphs are used again."""
+        """The last pass is padded to a usual size, since each new size costs tuning, reordering or a recording."""
         *parts, last = rows.split(self.batch_size)
-        if rows.is_cuda:
-            size = min(self.batch_size, max(4, 1 << (len(last) - 1).bit_length()))
-            last = torch.cat([last, last[:1].expand(size - len(last), *last.shape[1:])])
+        if self.fast is not self.model and (
+            spare := min(self.batch_size, usual_size(rows.device, len(last))) - len(last)
+        ):
+            last = torch.cat([last, last[:1].expand(spare, *last.shape[1:])])
         return [*parts, last]
 
 

@@ -1,0 +1,1 @@
+"""The parts of a FrozenCopy: folded layers, CPU convolution kernels and CUDA graphs."""

@@ -1,0 +1,103 @@
+"""A float32 convolution with fixed weights on a CPU, forwards and back to its input, each by its fastest kernel."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
+
+from harness.engine.fast import onednn, stem
+from harness.engine.fast.onednn import Convolve, packed
+from harness.engine.fast.winograd import Winograd, plan_for
+
+
+def suits(layer: nn.Conv2d) -> bool:
+    """Whether CpuKernels can run this layer."""
+    return layer.weight.is_cpu and onednn.is_available()
+
+
+def _same_size(weight: Tensor, bias: Tensor | None, turned: bool) -> Convolve:
+    """A 3 x 3 convolution with stride 1 and padding 1. `turned` gives its transpose, which is one too."""
+    c_out, c_in = weight.shape[1::-1] if turned else weight.shape[:2]
+    made: dict[object, Any] = {}
+
+    def convolve(images: Tensor) -> Tensor:
+        count, _, height, width = images.shape
+        if (plan := plan_for(count, height, width, c_in, c_out)) is None:
+            if None not in made:
+                made[None] = packed(lambda: _turned(weight, 1) if turned else weight, bias, padding=(1, 1))
+            return made[None](images)
+        if (key := (plan.tile, plan.tile.size >= max(height, width))) not in made:
+            made[key] = Winograd(weight, bias, turned, *key)
+        return made[key](images, plan.span)
+
+    return convolve
+
+
+def _turned(weight: Tensor, groups: int) -> Tensor:
+    """The kernel with which a stride-1 convolution of the output's gradient gives the input's."""
+    return weight.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1).flip(2, 3)
+
+
+class CpuKernels:
+    """Runs `layer` with another weight and bias. Make a new one when they change."""
+
+    def __init__(self, layer: Any, weight: Tensor, bias: Tensor | None) -> None:
+        self._weight = weight
+        self._settings = kernel, stride, padding, dilation, groups = (
+            layer.kernel_size, layer.stride, layer.padding, layer.dilation, layer.groups
+        )  # fmt: skip
+        self._backward: Callable[[Tensor, torch.Size], Tensor] | None = None
+        if stem.suits(layer) and stride == (2, 2):
+            channels = layer.in_channels
+            convolve = packed(lambda: stem.space_to_depth_weight(weight, channels), bias, (1, 1), (0, 0))
+            self.forward = lambda images: convolve(stem.space_to_depth(images, kernel, padding, channels))
+        elif self._settings == ((3, 3), (1, 1), (1, 1), (1, 1), 1):
+            self.forward = _same_size(weight, bias, turned=False)
+        else:
+            self.forward = packed(lambda: weight, bias, stride, padding, dilation, groups)
+        self._is_stem = stem.suits(layer)
+
+    def backward(self, gradient: Tensor, shape: torch.Size) -> Tensor:
+        """The gradient of an input of this shape, from that of the output."""
+        self._backward = self._backward or self._choose_backward()
+        return self._backward(gradient, shape)
+
+    def _choose_backward(self) -> Callable[[Tensor, torch.Size], Tensor]:
+        weight, (kernel, stride, padding, dilation, groups) = self._weight, self._settings
+        if self._is_stem:
+            blocks = stem.BlockGradient.of(weight, stride, padding)
+            convolve = packed(lambda: blocks.weight, None, blocks.stride, blocks.padding)
+            return lambda gradient, shape: blocks.pixels(convolve(gradient), *shape[2:])
+        margin = dilation[0] * (kernel[0] - 1) - padding[0], dilation[1] * (kernel[1] - 1) - padding[1]
+        if self._settings == ((3, 3), (1, 1), (1, 1), (1, 1), 1):
+            convolve = _same_size(weight, None, turned=True)
+        elif stride == (1, 1) and min(margin) >= 0:
+            convolve = packed(lambda: _turned(weight, groups), None, stride, margin, dilation, groups)
+        else:
+            return self._strided_backward
+        return lambda gradient, _: convolve(gradient)
+
+    def _strided_backward(self, gradient: Tensor, shape: torch.Size) -> Tensor:
+        _, stride, padding, dilation, groups = self._settings
+        images = torch.empty(shape, memory_format=torch.channels_last)  # Only its shape and layout are read.
+        return torch.ops.aten.convolution_backward(
+            gradient, images, self._weight, None, stride, padding, dilation, False, (0, 0), groups, (True, False, False)
+        )[0]
+
+    def __call__(self, images: Tensor) -> Tensor:
+        return _Convolution.apply(images, self)
+
+
+class _Convolution(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, images: Tensor, kernels: CpuKernels) -> Tensor:
+        ctx.kernels, ctx.shape = kernels, images.shape
+        return kernels.forward(images)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        with torch.autocast("cpu", enabled=False):
+            return ctx.kernels.backward(gradient, ctx.shape), None
