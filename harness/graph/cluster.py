@@ -25,6 +25,8 @@ def prepare(address: str | None) -> None:
     os.environ.update(_RAY_SETTINGS)
     if address is None:
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # On every platform, this makes Ray use loopback.
+        # Ray runs workers at low priority, where any other program would starve one of a job's threads.
+        os.environ.setdefault("RAY_worker_niceness", "0")
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from argparse import Namespace
 from collections.abc import Callable
 from contextlib import redirect_stdout
 
+from harness import data
 from harness.errors import FAILED, InputError
 from harness.graph.dry_run import describe_plan
 from harness.graph.graph import Node, preflight, stored
@@ -28,6 +29,7 @@ def sweep(options: Namespace) -> int:
     if store.files.local and store.files.local.is_file():
         raise InputError(f"--storage must be a folder, but {options.storage} is a file.")
     site = Site(options.data_root.expanduser().absolute(), options.download and not options.dry_run)
+    data.forget()
     with redirect_stdout(sys.stderr):  # A space may print; standard output is for results.
         before = set(sys.modules)
         tables = load_space(options.space)

@@ -44,7 +44,7 @@ def _estimates(todo: list[Node], done: Mapping[str, Result]) -> list[str]:
         lines.append(f"  {duration(total)} on {where} (longest chain {duration(longest)})")
     return [
         *lines,
-        f"  {sum(node.job.megabytes() for node in todo) / 1000:,.2f} GB in the store, besides the cache of decoded images",
+        f"  {sum(node.job.megabytes() for node in todo) / 1000:,.2f} GB in the store, besides the decoded images",
         f"  They rest on {cost:,.0f} GFLOP, counted from network sizes, official dataset sizes and step counts,",
         f"  and {SECONDS_PER_JOB:g} s a job. Expect them to be off by a factor of two or three.",
         "",

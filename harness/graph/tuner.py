@@ -55,11 +55,11 @@ class _Dispatch:
             return
         del self.jobs[trial_id]
         self.idle_since[trial_id] = time.monotonic()
-        if "failure" in outcome:
-            self.fail(node, outcome["failure"], outcome["damaged"])
+        if outcome.failure:
+            self.fail(node, outcome.failure, outcome.damaged)
         else:
             self.frontier.finish(node)
-            self.observer.finished(node, outcome["seconds"])
+            self.observer.finished(node, outcome.seconds)
 
     def fail(self, node: Node, failure: Failure, damaged: str | None = None) -> None:
         self.frontier.fail(node, failure)

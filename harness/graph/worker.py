@@ -11,7 +11,7 @@ from ray import tune
 
 from harness.graph.execute import Task, execute, failure_of
 from harness.graph.user_code import UserCode
-from harness.results.layout import JobInfo
+from harness.results.layout import Failure, JobInfo
 from harness.results.store import DamagedError
 
 REPORT_SECONDS = 2.0
@@ -35,6 +35,16 @@ class Parcel:
         return self
 
 
+@dataclass(frozen=True)
+class Ended:
+    """How a job ended. Tune flattens dicts in a result, but passes objects on whole."""
+
+    seconds: float = 0.0
+    failure: Failure | None = None
+    damaged: str | None = None
+    """The parent whose files turned out to be damaged."""
+
+
 class Worker(tune.Trainable):
     """Each step reports the job's new curve points and, once it has ended, its outcome."""
 
@@ -53,14 +63,14 @@ class Worker(tune.Trainable):
         self._reported = False
         return True
 
-    def _run(self, parcel: Parcel) -> dict[str, Any]:
+    def _run(self, parcel: Parcel) -> Ended:
         try:
             parcel.code.install()
             task: Task = pickle.loads(parcel.task)  # From our own driver, through Ray; never from the store.
-            return {"seconds": execute(task, self._points.put).manifest.seconds}
+            return Ended(execute(task, self._points.put).manifest.seconds)
         except (Exception, SystemExit) as error:
             damaged = error.job_id if isinstance(error, DamagedError) else None
-            return {"failure": failure_of(parcel.info, error), "damaged": damaged}
+            return Ended(failure=failure_of(parcel.info, error), damaged=damaged)
 
     def step(self) -> dict[str, Any]:
         if self._reported:  # The searcher keeps this worker until there is a job to hand it.
