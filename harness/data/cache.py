@@ -6,7 +6,7 @@ import shutil
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from pathlib import Path
 
@@ -69,8 +69,8 @@ class Plan:
     """By id."""
     pixels: Callable[[Sample, int], np.ndarray]
     """An image at a size."""
-    found: int
-    """How many images there were to draw from."""
+    found: Mapping[str, int] = field(default_factory=dict)
+    """How many images each built-in dataset had to draw from."""
     warnings: Sequence[str] = ()
 
     @cached_property

@@ -2,12 +2,16 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
+from harness.data import plain, voc
+from harness.data.coco import read_coco
 from harness.data.download import Archive
 from harness.data.folders import read_imagefolder
 from harness.data.samples import Listing, Shares, Task
 from harness.data.splits import DEFAULT_SHARES
+from harness.data.yolo import read_yolo
 
 Reader = Callable[[Path], Listing]
 _HUB = "https://huggingface.co/datasets"
@@ -42,6 +46,9 @@ def _names(text: str) -> tuple[str, ...]:
     return tuple(text.split())
 
 
+_VOC = "https://thor.robots.ox.ac.uk/pascal/VOC"
+_VOC_CLASSES = _names("""aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog horse motorbike person
+    pottedplant sheep sofa train tvmonitor""")
 _ALL = (
     Builtin(
         "eurosat",
@@ -114,8 +121,91 @@ _ALL = (
             Archive(f"{_AIDERV2}/Test.zip", "30d338e94dd0fbcc55ca67315981a900", folder="Test"),
         ),
     ),
+    Builtin(
+        "hrsc",
+        ("ship",),
+        1_061,
+        "detection",
+        voc.read_hrsc,
+        shares=(436 / 1_061, 181 / 1_061, 444 / 1_061),
+        page="https://aistudio.baidu.com/aistudio/datasetdetail/54106",
+    ),
+    Builtin(
+        "ucas_aod",
+        ("car", "plane"),
+        1_510,
+        "detection",
+        plain.read_ucas_aod,
+        aliases={"vehicle": "car", "airplane": "plane"},
+        shares=(999 / 1_510, 111 / 1_510, 400 / 1_510),
+        page="https://hyper.ai/datasets/5419",
+    ),
+    Builtin(
+        "dior",
+        _names("""airplane airport baseballfield basketballcourt bridge chimney dam expressway-service-area
+            expressway-toll-station golffield groundtrackfield harbor overpass ship stadium storagetank tenniscourt
+            trainstation vehicle windmill"""),
+        23_463,
+        "detection",
+        voc.read_dior,
+        shares=(0.45, 0.05, 0.5),
+        trains_on_val=True,
+        page="https://gcheng-nwpu.github.io/#Datasets",
+    ),
+    Builtin(
+        "voc2007",
+        _VOC_CLASSES,
+        9_963,
+        "detection",
+        partial(voc.read_voc_year, year=2007),
+        shares=(0.45, 0.05, 0.5),
+        trains_on_val=True,
+        archives=(
+            Archive(f"{_VOC}/voc2007/VOCtrainval_06-Nov-2007.tar", "c52e279531787c972589f7e41ab4ae64"),
+            Archive(f"{_VOC}/voc2007/VOCtest_06-Nov-2007.tar", "b6e924de25625d8de591ea690078ad9f"),
+        ),
+    ),
+    Builtin(
+        "voc2012",
+        _VOC_CLASSES,
+        11_540,
+        "detection",
+        partial(voc.read_voc_year, year=2012),
+        shares=(0.45, 0.05, 0.5),
+        archives=(Archive(f"{_VOC}/voc2012/VOCtrainval_11-May-2012.tar", "6cd6e144f989b92b3379bac3b3de84fd"),),
+    ),
+    Builtin(
+        "ssdd",
+        ("ship",),
+        1_160,
+        "detection",
+        voc.read_ssdd,
+        shares=(0.72, 0.08, 0.2),
+        page="its authors",
+        stand_in=True,
+    ),
+    Builtin(
+        "nwpu_vhr10",
+        plain.NWPU_CLASSES,
+        800,
+        "detection",
+        plain.read_nwpu,
+        archives=(
+            Archive(
+                f"{_HUB}/isaaccorley/vhr10/resolve/60ecc4be33609184e2224606858cd00b7daba8df/NWPU%20VHR-10%20dataset.zip",
+                "6add6751469c12dd8c8d6223064c6c4d",
+            ),
+        ),
+        stand_in=True,
+    ),
+    Builtin("harbours", ("ship",), 400, "detection", generated=True),
     Builtin("scenes", _names("fields lake road town"), 1_000, generated=True),
     Builtin("scenes_b", _names("airfield crossing forest island quarry tanks"), 1_500, generated=True),
 )
 BUILTINS = {dataset.name: dataset for dataset in _ALL}
-FORMATS: dict[str, Reader] = {"imagefolder": read_imagefolder}
+FORMATS: dict[str, Reader] = {
+    "imagefolder": read_imagefolder,
+    "voc": voc.read_voc,
+    "coco": read_coco,
+    "yolo": read_yolo,
+}

@@ -1,5 +1,6 @@
 """`Data`: which images a job uses, and how they are drawn, sized and split."""
 
+import dataclasses
 import os
 import sys
 from collections.abc import Iterable
@@ -15,6 +16,7 @@ from harness.data.cache import Dataset, Plan
 from harness.data.catalog import BUILTINS, FORMATS, Builtin
 from harness.data.download import fetch, is_present
 from harness.data.folders import read_known_classes
+from harness.data.harbours import plan_harbours
 from harness.data.images import Reading
 from harness.data.samples import SPLITS, Listing, Sample, Shares, Task
 from harness.data.scenes import plan_scenes
@@ -198,7 +200,11 @@ class Data(Config):
             listing = read_known_classes(self.folder(site), self.builtin.classes, self.builtin.aliases)
         planning.validate(listing.samples, self.task)
         aliases = self.builtin.aliases if self.builtin else {}
+        if self.format == "yolo" and not listing.declared:
+            aliases = {str(index): name for index, name in enumerate(self.class_names or ())}
         listing.classes, listing.samples = planning.named(listing.samples, self._stated_classes, aliases)
+        unused = (name for name in listing.declared if name not in listing.classes)
+        listing.warn("Classes with no objects are left out", () if self.class_names else unused)
         return listing
 
     def _own(self, sample: Sample) -> Sample:
@@ -213,7 +219,8 @@ class Data(Config):
 
     def _make_plan(self, site: Site) -> Plan:
         if self.generated:
-            return plan_scenes(self.name, self.classes(site), self._expected_total, self._shares)
+            generate = plan_harbours if self.task == "detection" else plan_scenes
+            return generate(self.name, self.classes(site), self._expected_total, self._shares)
         listing = self.listing(site)
         if not listing.samples:
             if type(self).samples is not Data.samples:
@@ -225,15 +232,17 @@ class Data(Config):
         elif self.builtin and self.builtin.trains_on_val:
             samples = [sample._replace(split="train") if sample.split == "val" else sample for sample in samples]
         also = []
+        found = {self.name: len(samples)} if self.builtin else {}
         for other in self._others():
             theirs = other.listing(site)
             if not theirs.samples:
                 raise other._missing(site)
             listing.warnings += theirs.warnings
+            found[other.name] = len(theirs.samples)
             kept = [one._replace(id=f"{other.name}/{one.id}") for one in theirs.samples if one.split != "test"]
             also += splits.draw(kept, self.per_class, self.total)
         drawn = splits.draw(samples, self.per_class, self.total)
-        return planning.make_plan(drawn, also, self._shares, self.reading, listing)
+        return dataclasses.replace(planning.make_plan(drawn, also, self._shares, self.reading, listing), found=found)
 
     def classes(self, site: Site) -> tuple[str, ...]:
         return self._stated_classes or self.plan(site).classes
@@ -281,8 +290,9 @@ class Data(Config):
         found = []
         if self.builtin and self.builtin.stand_in:
             found.append(f"{self.name} is a stand-in: the papers do not use it.")
-        if self.builtin and self.available(site) and (count := self.plan(site).found) < self.builtin.images:
-            found.append(f"This copy of {self.name} is a sample: {count:,} of its {self.builtin.images:,} images.")
+        for name, count in self.plan(site).found.items() if self.builtin and self.available(site) else ():
+            if count < BUILTINS[name].images:
+                found.append(f"This copy of {name} is a sample: {count:,} of its {BUILTINS[name].images:,} images.")
         return tuple(found)
 
 

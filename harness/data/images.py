@@ -168,3 +168,12 @@ def read(path: Path, size: int, reading: Reading, digest: str | None = None) -> 
             if digest and digest != _digest(path, None if head.startswith(_JPEG_MAGIC) else image):
                 raise InputError(f"{path} changed while it was in use. Run the command again.")
             return np.asarray(image.resize((size, size), Image.Resampling.BILINEAR))
+
+
+def verify(path: Path, reading: Reading) -> str:
+    """Decode a whole image, and return its Pillow mode. One that is read by stated bands counts as RGB."""
+    with _reporting(path), _decoded(path, _head(path), reading):
+        if reading != Reading():
+            return "RGB"
+        with Image.open(path, formats=_FORMATS) as image:
+            return image.mode

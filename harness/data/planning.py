@@ -127,6 +127,5 @@ def make_plan(
         splits,
         digests,
         lambda sample, size: images.read(sample.path, size, reading, digests[sample.id]),
-        len(listing.samples),
-        report.warnings,
+        warnings=report.warnings,
     )

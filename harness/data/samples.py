@@ -47,6 +47,10 @@ class Listing:
 
     samples: list[Sample] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    declared: Sequence[str] = ()
+    """Classes that the files name, whether or not any object has them."""
+    without_images: Sequence[str] = ()
+    """The label of each object, in a copy that has annotations only."""
     classes: tuple[str, ...] = ()
     """Filled in once the reader is done."""
 

@@ -20,7 +20,7 @@ TEXTURE = 5.0
 """The texture's amplitude, of 255."""
 MISLEADING = 0.2
 """The share of images that show another class's landmark."""
-_COLOURS = np.array(
+COLOURS = np.array(
     [
         (215, 190, 70),
         (30, 70, 175),
@@ -89,7 +89,7 @@ def _landmark(shape: int, u: np.ndarray, v: np.ndarray) -> np.ndarray:
 
 
 @lru_cache(maxsize=64)
-def _texture(label: str, size: int) -> np.ndarray:
+def texture(label: str, size: int) -> np.ndarray:
     """A class's weave: a tile of 4 x 4 pixels that adds no colour, repeated."""
     random = random_state(f"texture {label}")
     tile = np.stack([random.permutation(16) % 2 * 2 - 1 for _ in range(3)], axis=1).reshape(4, 4, 3)
@@ -102,15 +102,15 @@ def _paint(name: str, classes: Sequence[str], sample: Sample, size: int) -> np.n
     shown = classes.index(label)
     if random.rand() < MISLEADING and len(classes) > 1:
         shown = (shown + random.randint(1, len(classes))) % len(classes)
-    by_place = shown % _SHAPES, shown % len(_COLOURS)
+    by_place = shown % _SHAPES, shown % len(COLOURS)
     shape, colour = _LANDMARKS[classes[shown]] if set(classes) <= _LANDMARKS.keys() else by_place
     image = ground(random, size, (105, 120, 85), 12)
     (x, y), angle, zoom = random.uniform(0.38, 0.62, 2), random.uniform(0, 2 * np.pi), random.uniform(0.85, 1.15)
     across, down = axis(size)[None] - np.float32(x), axis(size)[:, None] - np.float32(y)
     cos, sin = np.float32(np.cos(angle) / zoom), np.float32(np.sin(angle) / zoom)
     inside = _landmark(shape, cos * across + sin * down, cos * down - sin * across)
-    cover(image, inside, (_COLOURS[colour] + random.normal(0, 8, 3)).astype(np.float32))
-    return (image.clip(10, 245) + _texture(label, size)).round().astype(np.uint8)
+    cover(image, inside, (COLOURS[colour] + random.normal(0, 8, 3)).astype(np.float32))
+    return (image.clip(10, 245) + texture(label, size)).round().astype(np.uint8)
 
 
 def plan_scenes(name: str, classes: tuple[str, ...], count: int, shares: Shares) -> Plan:
@@ -124,5 +124,4 @@ def plan_scenes(name: str, classes: tuple[str, ...], count: int, shares: Shares)
         {split: interleaved(samples) for split, samples in splits.items()},
         {one.id: sha256(f"{VERSION} {name} {classes} {one.id}") for samples in splits.values() for one in samples},
         lambda sample, size: _paint(name, classes, sample, size),
-        count,
     )

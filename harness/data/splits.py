@@ -59,28 +59,21 @@ def draw(samples: list[Sample], per_class: int | None, total: int | None) -> lis
 
 def divide(samples: Sequence[Sample], digests: Mapping[str, str], shares: Shares) -> dict[str, list[Sample]]:
     """A stratified split in which images with one digest stay together."""
-    strata = _grouped(samples, stratum)
-    if all(sample.label is None for sample in samples):
-        # Strata of objects can be many and tiny, so round the running total and not each one.
-        quotas, done, before = [], 0, [0, 0, 0]
-        for group in strata:
-            done += len(group)
-            after = apportion(done, shares)
-            quotas.append([now - then for now, then in zip(after, before, strict=True)])
-            before = after
-    else:
-        quotas = [apportion(len(group), shares) for group in strata]
-
     copies = Counter(digests[sample.id] for sample in samples)
     side_of: dict[str, int] = {}
     result: dict[str, list[Sample]] = {name: [] for name in SPLITS}
-    for group, room in zip(strata, quotas, strict=True):
+    sides = [side for side in range(3) if shares[side]]
+    for group in _grouped(samples, stratum):
+        room = apportion(len(group), shares)
+        if group[0].label is None:  # Strata of objects can be many and tiny, so round the running total instead.
+            have = [len(result[name]) for name in SPLITS]
+            room = [want - got for want, got in zip(apportion(sum(have) + len(group), shares), have, strict=True)]
         # Copies go first, while there is still room for them, and single images fill what is left.
         for sample in sorted(_shuffled(group, "split"), key=lambda one: -copies[digests[one.id]]):
             digest = digests[sample.id]
             if digest not in side_of:
-                fitting = [side for side in range(3) if room[side] >= copies[digest]]
-                side_of[digest] = fitting[0] if fitting else room.index(max(room))
+                fitting = [side for side in sides if room[side] >= copies[digest]]
+                side_of[digest] = fitting[0] if fitting else max(sides, key=room.__getitem__)
             room[side_of[digest]] -= 1
             result[SPLITS[side_of[digest]]].append(sample)
     return result
