@@ -2,23 +2,32 @@
 
 import argparse
 import fnmatch
+import io
+import os
 import sys
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from typing import TYPE_CHECKING
 
 from harness.errors import InputError, run_command, unknown
 
 if TYPE_CHECKING:
-    from harness.results.scored import ScoredTable
+    from harness.results.store import Store
 
 
 def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m harness.leaderboard", description=__doc__)
     parser.add_argument("--storage", metavar="DIR_OR_URI", help="the sweep's store (default: runs)")
+    parser.add_argument("--tracking-uri", metavar="URI", help="read the tables from MLflow, with no store")
     parser.add_argument(
         "--only", metavar="GLOB", action="append", default=[], help="tables to show, such as 'aider_*'; repeatable"
     )
-    parser.add_argument("--format", choices=("text", "md", "csv"), default="text", help="(default: text)")
+    parser.add_argument(
+        "--format",
+        choices=("text", "md", "csv", "latex", "html"),
+        default="text",
+        help="written to standard output (default: text)",
+    )
     return parser.parse_args(arguments)
 
 
@@ -31,28 +40,49 @@ def choose(names: Sequence[str], only: Sequence[str], where: str) -> list[str]:
     return [name for name in names if not only or any(fnmatch.fnmatch(name, pattern) for pattern in only)]
 
 
-def from_store(location: str, only: Sequence[str]) -> "list[ScoredTable]":
+def from_store(store: "Store", only: Sequence[str], form: str) -> str:
+    from harness.results.render import render
+    from harness.results.report import store_page
     from harness.results.scoring import score_tables
-    from harness.results.store import Store
 
-    store = Store(location)
-    if store.files.local and store.files.local.is_file():
-        raise InputError(f"--storage must be a folder, but {location} is a file.")
-    tables = {name: store.table(name) for name in choose(store.table_names(), only, store.location)}
-    damaged = [name for name, table in tables.items() if table is None]
-    if damaged:
+    tables = {name: store.table(name) for name in choose(store.table_names(), only, str(store.files.root))}
+    if damaged := [name for name, table in tables.items() if table is None]:
         message = f"The layout of {', '.join(damaged)} is damaged. Run its sweep again; finished jobs are kept."
         if len(damaged) == len(tables):
             raise InputError(message)
         print(f"warning: {message}", file=sys.stderr)
-    return score_tables(store, [table for table in tables.values() if table])
+    scored = score_tables(store, [table for table in tables.values() if table])
+    return store_page(store, scored) if form == "html" else render(scored, form)
+
+
+def from_mlflow(store: "Store", uri: str, only: Sequence[str], form: str) -> str:
+    from harness.results.render import render
+    from harness.results.tracking import Address
+    from harness.results.tracking_tables import MirroredTables
+
+    address = Address.of(store, uri)
+    mirrored = MirroredTables(address)
+    scored = [mirrored.table(name) for name in choose(mirrored.names, only, f"MLflow at {address.shown}")]
+    return mirrored.page(scored) if form == "html" else render(scored, form)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = parse(arguments)
-    from harness.results.render import render
+    from harness.results.store import Store
 
-    sys.stdout.write(render(from_store(options.storage or "runs", options.only), options.format))
+    store = Store(options.storage or "runs")
+    if options.storage and store.files.local and store.files.local.is_file():
+        raise InputError(f"--storage must be a folder, but {options.storage} is a file.")
+    # A flag beats a default, and otherwise the store, being the truth, beats its mirror.
+    uri = options.tracking_uri or (None if options.storage else os.environ.get("MLFLOW_TRACKING_URI"))
+    if uri and ((options.tracking_uri and not options.storage) or not store.table_names()):
+        with redirect_stdout(sys.stderr):
+            output = from_mlflow(store, uri, options.only, options.format)
+    else:
+        output = from_store(store, options.only, options.format)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Files are UTF-8 whatever the locale; a terminal shows what it can.
+        sys.stdout.reconfigure(encoding=None if options.format == "text" else "utf-8", errors="replace")
+    sys.stdout.write(output)
     return 0
 
 

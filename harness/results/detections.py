@@ -136,7 +136,7 @@ def _weights(images: Sequence[str], replicates: int) -> np.ndarray:
 def _average_precision(
     image: np.ndarray, hit: np.ndarray, objects: np.ndarray, weights: np.ndarray
 ) -> dict[str, np.ndarray]:
-    """Both APs of one class under each column of weights. Its detections come sorted, and `objects` counts per image."""
+    """Both APs of a class under each column of weights. Its detections come sorted; `objects` counts per image."""
     from scipy.sparse import csr_array
 
     total, gains = objects @ weights, weights[image[hit]]

@@ -1,22 +1,27 @@
 """A table's figures. Each is drawn once for its data, and then comes from this machine's cache."""
 
 import hashlib
+import io
+import itertools
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from harness.results import curves, svg
 from harness.results.files import Files
 from harness.results.grid import as_number, axes, printable
 from harness.results.layout import Plot
-from harness.results.scored import ScoredCell, ScoredTable, place
+from harness.results.scored import Picture, ScoredCell, ScoredTable, place
 from harness.site import cache_dir
 
 KEPT = 500
 """Drawings in the cache. A long sweep makes new ones whenever a table changes."""
-MOST_CONFUSIONS = 12
+MOST_CONFUSIONS, MOST_PANELS, MOST_PICTURES = 12, 12, 6
+"""Of each kind, for one table."""
 
 
 @dataclass(frozen=True)
@@ -32,24 +37,56 @@ class Chart:
     def png(self) -> bytes:
         code = Path(__file__).with_name("drawing.py").read_bytes()
         key = hashlib.sha256(code + json.dumps([self.kind, self.title, self.data]).encode()).hexdigest()[:32]
-        cache = Files(str(cache_dir("figures")))
-        content = cache.read(f"{key}.png")
-        if not content:
+
+        def draw() -> bytes:
             from harness.results import drawing
 
-            content = drawing.png(self.kind, self.title, self.data)
-            cache.write(f"{key}.png", content)
-            listing = cache.listing("")
-            for path in sorted(listing, key=lambda path: -listing[path].mtime_ns)[KEPT:]:
-                cache.delete(path)
-        return content
+            return drawing.png(self.kind, self.title, self.data)
+
+        return _cached(f"{key}.png", draw)
+
+
+def _cached(name: str, make: Callable[[], bytes]) -> bytes:
+    cache = Files(str(cache_dir("figures")))
+    content = cache.read(name)
+    if not content and (content := make()):
+        cache.write(name, content)
+        listing = cache.listing("")
+        for path in sorted(listing, key=lambda path: -listing[path].mtime_ns)[KEPT:]:
+            cache.delete(path)
+    return content or b""
+
+
+def thumbnail(picture: Picture, read: Callable[[Picture], bytes | None]) -> bytes:
+    """A job's figure as a small WebP, or nothing if it is damaged or not an image."""
+
+    def shrink() -> bytes:
+        from PIL import Image
+
+        output = io.BytesIO()
+        with suppress(OSError, Image.DecompressionBombError):
+            image = Image.open(io.BytesIO(read(picture) or b"")).convert("RGBA")
+            image.thumbnail((1000, 1000))
+            image.save(output, "webp", quality=75, method=2)
+        return output.getvalue()
+
+    return _cached(f"{hashlib.sha256(picture.sha256.encode()).hexdigest()[:32]}.webp", shrink)
+
+
+def plots(table: ScoredTable) -> dict[str, str]:
+    """Curves and scatter plots as SVG, by a name fit for a file."""
+    return {
+        f"{kind.__name__}_{number}": svg.draw(panel)
+        for kind in (curves.tradeoff, curves.robustness, curves.precision_recall)
+        for number, panel in enumerate(itertools.islice(kind(table), MOST_PANELS), 1)
+    }
 
 
 Drawing = tuple[str, dict[str, Any]]
 
 
 def charts(table: ScoredTable) -> list[Chart]:
-    """The figures that a table's values allow so far."""
+    """The heat maps and confusion matrices that a table's values allow so far."""
     kinds = {
         "heatmap": [each for plot in table.plots if plot.kind == "heatmap" for each in _heatmaps(table, plot)],
         "confusion": list(_confusions(table)),

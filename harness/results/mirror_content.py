@@ -11,9 +11,11 @@ from harness.errors import InputError
 from harness.results import figures
 from harness.results.layout import CLEAN, CURVES, FIGURES
 from harness.results.render import render
-from harness.results.scored import ScoredTable
+from harness.results.report import Links
+from harness.results.scored import Picture, ScoredTable
 from harness.results.scoring import read_outcomes
 from harness.results.store import DamagedError, Result, Store
+from harness.results.tracking import Run, Tracking
 
 TABLE = "table.json"
 """The artifact from which a table can be shown without the store."""
@@ -78,10 +80,24 @@ def job_content(result: Result) -> Content:
     return content
 
 
+def picture_path(picture: Picture) -> str:
+    """Where a table's run keeps a figure of one of its jobs."""
+    return f"{FIGURES}jobs/{picture.job} {safe_name(picture.name)}".replace(" ", "_")
+
+
+def links(tracking: Tracking, runs: Mapping[str, Run]) -> Links:
+    jobs = {key.removeprefix("job/"): run.id for key, run in sorted(runs.items()) if key.startswith("job/")}
+    return Links(prefix=f"{tracking.address.ui}/#/experiments/{tracking.experiment}/runs/", runs=jobs)
+
+
 def table_content(table: ScoredTable, store: Store) -> Content:
     """A table in every form, with its figures."""
     files = {TABLE: table.model_dump_json().encode()}
-    for form, suffix in (("text", "txt"), ("md", "md"), ("csv", "csv")):
+    for form, suffix in (("text", "txt"), ("md", "md"), ("csv", "csv"), ("latex", "tex")):
         files[f"{table.name}.{suffix}"] = render([table], form, width=160).encode()
     files |= {f"{FIGURES}{chart.name}.png": chart.png() for chart in figures.charts(table)}
+    files |= {f"{FIGURES}{name}.svg": drawn.encode() for name, drawn in figures.plots(table).items()}
+    for picture in table.pictures[: figures.MOST_PICTURES]:
+        if content := store.files.read_checked(picture.path, picture.sha256):
+            files[picture_path(picture)] = content
     return Content({("cells", 0): len(table.cells), ("cells_filled", 0): table.filled}, files)

@@ -19,10 +19,12 @@ from harness.results.mirror_content import (
     curve_points,
     flattened,
     job_content,
+    links,
     safe_name,
     table_content,
 )
 from harness.results.render import escape_markdown, render
+from harness.results.report import LINKS, REPORT, whole_page
 from harness.results.scored import ScoredTable
 from harness.results.store import Result, Store
 from harness.results.tracking import KEY, STATE, Run, Tracking
@@ -89,6 +91,8 @@ class Runs:
             name = json.loads(text)["name"]
             self._tables[name] = text
             self._touch(f"table/{name}")
+        self.pending.pop("report", None)  # It goes last, because it links to the other runs.
+        self._touch("report")
 
     def flush(self, deadline: float = math.inf) -> Exception | None:
         """Log what is pending, until the deadline. What fails stays pending, and the last error is returned."""
@@ -114,7 +118,7 @@ class Runs:
         error = None
         for _ in range(2):
             self._listed = False
-            self.pending |= self._keys
+            self.pending = dict.fromkeys(sorted(self._keys, key=lambda key: key == "report"))
             error = self.flush()
         return error
 
@@ -131,6 +135,7 @@ class Runs:
         self._keys[key] = self.pending[key] = None
 
     def _list(self) -> None:
+        self.tracking.follow_artifacts()
         found = self.tracking.runs()
         for _, *duplicates in found.values():
             for duplicate in duplicates:
@@ -149,7 +154,7 @@ class Runs:
                 self.tracking.create()
             self._list()
         kind, _, name = key.partition("/")
-        wanted = self._job(name) if kind == "job" else self._table(name)
+        wanted = self._job(name) if kind == "job" else self._table(name) if kind == "table" else self._report()
         if wanted:
             self._write(key, wanted)
         self.pending.pop(key, None)
@@ -200,6 +205,21 @@ class Runs:
         tags = {"kind": "table", "table": name, "profile": table.profile, NOTE: note}
         state = hashlib.sha256(f"{text}{markdown}".encode()).hexdigest()[:16]
         return Wanted(f"table {name}", "FINISHED", state, tags, lambda: table_content(table, self.store))
+
+    def _report(self) -> Wanted:
+        """The page of all the store's tables. The links that it needs are left in the store, for other pages too."""
+        content = links(self.tracking, self._runs).model_dump_json().encode()
+        if self.store.files.read(LINKS) != content:
+            self.store.files.write(LINKS, content)
+        states = sorted(run.tags.get(STATE, "") for key, run in self._runs.items() if key.startswith("table/"))
+        state = hashlib.sha256(content + "".join(states).encode()).hexdigest()[:16]
+
+        def page() -> Content:
+            tables = [ScoredTable.model_validate_json(text) for text in self._tables.values()]
+            return Content(files={REPORT: whole_page(self.store, tables).encode()})
+
+        tags = {"kind": "report", NOTE: f"All tables on one page: see {REPORT} under Artifacts."}
+        return Wanted("leaderboard", "FINISHED", state, tags, page)
 
     def _write(self, key: str, wanted: Wanted) -> None:
         run = self._runs.get(key)

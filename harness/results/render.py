@@ -10,9 +10,11 @@ from collections.abc import Sequence
 
 from harness.errors import unknown
 from harness.results.grid import Entry, Grid, Row, axes, printable
+from harness.results.latex import latex
+from harness.results.report import page
 from harness.results.scored import ScoredTable
 
-FORMATS = ("text", "md", "csv")
+FORMATS = ("text", "md", "csv", "latex", "html")
 GAP = "  "
 
 
@@ -25,6 +27,10 @@ def render(tables: Sequence[ScoredTable], format: str = "text", width: int | Non
     if format == "text":
         width = max(40, width or shutil.get_terminal_size((120, 24)).columns)
         return "\n".join(_text(Grid(table), width) for table in tables)
+    if format == "latex":
+        return latex(tables)
+    if format == "html":
+        return page(tables)
     raise unknown("format", format, FORMATS)
 
 
@@ -41,7 +47,7 @@ def _lines(row: Row) -> list[tuple[str, list[str]]]:
     def value(entry: Entry) -> str:
         return ("*" if entry.cell.best else "") + (f"({entry.marks}) " if entry.marks else "") + entry.value
 
-    lines = [("ours", [value(entry) if entry else "" for entry in row.entries])]
+    lines = [("value", [value(entry) if entry else "" for entry in row.entries])]
     for name, field in (("95%", "interval"), ("from", "seeds"), ("paper", "published")):
         texts = [getattr(entry, field) if entry else "" for entry in row.entries]
         if any(texts):

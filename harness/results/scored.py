@@ -31,6 +31,8 @@ class ScoredCell(BaseModel):
     measures: str = ""
     """The metric as computed, such as `adv_acc` for a cell labelled `min_adv_acc`."""
     attacked: bool = False
+    precision: list[float] = []
+    """For mAP: the precision at evenly spaced recalls from 0 to 100%, averaged over classes and seeds."""
     jobs: list[str] = []
 
 

@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
+import numpy as np
+
 from harness.errors import InputError
 from harness.results import metrics
 from harness.results.detections import STATISTICS, Detected, detection_statistics
@@ -137,6 +139,11 @@ class _Scorer:
         cell.n = min((measure.n for measure in chosen.values() if measure.n is not None), default=None)
         if bounds := [found for part in parts if (found := interval(list(part.values())))]:
             cell.ci_low, cell.ci_high = pick(low for low, _ in bounds), pick(high for _, high in bounds)
+        score = stored.scores[0]
+        if score.metric in metrics.DETECTION and len(stored.scores) == len(score.attacks) == 1:
+            detectors = [found for job in jobs if isinstance(found := self.outcomes.get(job), Detected)]
+            curves = [detector.precision(score.attacks[0], score.row) for detector in detectors]
+            cell.precision = np.mean(curves, 0)[::2].round(1).tolist()
         return cell, chosen
 
     def _confusions(self) -> list[Confusion]:

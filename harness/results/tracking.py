@@ -130,10 +130,11 @@ class Tracking:
             utils.MAX_RETRY_COUNT = 1
         return MlflowClient(self.address.uri)
 
-    def runs(self) -> dict[str, list[Run]]:
+    def runs(self, tables_only: bool = False) -> dict[str, list[Run]]:
         """The active runs by their key. Where a key has several, all callers agree on which comes first."""
         self.experiment = None
-        found = self._read_runs(self.address.database) if self.address.database else self._search_runs()
+        database = self.address.database
+        found = self._read_runs(database) if database else self._search_runs("tags.kind = 'table'" * tables_only)
         by_key: dict[str, list[Run]] = {}
         for run in sorted(found, key=lambda run: run.id):
             if KEY in run.tags:
@@ -158,17 +159,38 @@ class Tracking:
                 runs.setdefault(run, Run(run, status, {})).tags[key] = value
         return list(runs.values())
 
-    def _search_runs(self) -> list[Run]:
+    def _search_runs(self, condition: str) -> list[Run]:
         experiment = self.client.get_experiment_by_name(self.name)
         if experiment is None or experiment.lifecycle_stage != "active":
             return []
         self.experiment, token = experiment.experiment_id, None
         runs: dict[str, Run] = {}
         while True:
-            page = self.client.search_runs([experiment.experiment_id], max_results=PAGE, page_token=token)
+            page = self.client.search_runs([experiment.experiment_id], condition, max_results=PAGE, page_token=token)
             runs |= {run.info.run_id: Run(run.info.run_id, run.info.status, dict(run.data.tags)) for run in page}
             if not (token := page.token):
                 return list(runs.values())
+
+    def follow_artifacts(self) -> None:
+        """SQLite holds absolute paths. Mend them if its folder has moved, and forget artifacts that are gone."""
+        database, folder = self.address.database, Path(self.address.artifacts or "")
+        if not database or not _exists(database):
+            return
+        with closing(sqlite3.connect(database, timeout=10)) as connection, connection:
+            query = "SELECT experiment_id, artifact_location FROM experiments WHERE name = ?"
+            experiment, old = connection.execute(query, [self.name]).fetchone() or (None, "")
+            if not unquote(old).endswith(f"/{folder.name}") or not old.startswith("file:"):
+                return
+            values = {"id": experiment, "old": old, "new": folder.as_uri(), "state": STATE}
+            if unquote(old) != unquote(folder.as_uri()):
+                connection.execute("UPDATE experiments SET artifact_location = :new WHERE experiment_id = :id", values)
+                connection.execute(
+                    "UPDATE runs SET artifact_uri = replace(artifact_uri, :old, :new) WHERE experiment_id = :id", values
+                )
+            if not folder.exists():
+                runs = "SELECT run_uuid FROM runs WHERE experiment_id = :id"
+                connection.execute(f"DELETE FROM tags WHERE key = :state AND run_uuid IN ({runs})", values)
+        folder.mkdir(exist_ok=True)
 
     def create(self) -> None:
         """Make the database and the experiment, or bring the experiment back if it was deleted."""
