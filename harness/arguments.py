@@ -17,5 +17,5 @@ def fraction(text: str) -> float:
     except (ValueError, ZeroDivisionError):
         raise argparse.ArgumentTypeError(f"expected a number such as 0.25 or 8/255, found {text!r}") from None
     if not 0 <= value <= 1:
-        raise argparse.ArgumentTypeError(f"expected a number from 0 to 1, found {text}")
+        raise argparse.ArgumentTypeError(f"expected a number from 0 to 1, found {text}. Did you mean {text}/255?")
     return value

@@ -66,6 +66,12 @@ def from_mlflow(store: "Store", uri: str, only: Sequence[str], form: str) -> str
     return mirrored.page(scored) if form == "html" else render(scored, form)
 
 
+def write_out(output: str, form: str) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Files are UTF-8 whatever the locale; a terminal shows what it can.
+        sys.stdout.reconfigure(encoding=None if form == "text" else "utf-8", errors="replace")
+    sys.stdout.write(output)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     options = parse(arguments)
     from harness.results.store import Store
@@ -80,9 +86,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             output = from_mlflow(store, uri, options.only, options.format)
     else:
         output = from_store(store, options.only, options.format)
-    if isinstance(sys.stdout, io.TextIOWrapper):  # Files are UTF-8 whatever the locale; a terminal shows what it can.
-        sys.stdout.reconfigure(encoding=None if options.format == "text" else "utf-8", errors="replace")
-    sys.stdout.write(output)
+    write_out(output, options.format)
     return 0
 
 

@@ -11,8 +11,9 @@ from harness.engine.recipe import Recipe
 from harness.space import Cell, Plot, Score, Table, grid
 from search_spaces.published import with_published
 from trainables.attacks import PGD
+from trainables.audit import audit_table
 from trainables.jobs import Evaluate, Train
-from trainables.methods import PGDTraining
+from trainables.methods import TRADES, FastTraining, PGDTraining
 from trainables.models import Classifier
 
 SEEDS = 3
@@ -36,7 +37,7 @@ reported = PGD(eps=8 / 255, step_size=0.008, steps=20, random_start=False)
 
 def distinct(attack: PGD) -> PGD:
     """Steps that cannot reach eps make the same attack at any larger eps, so those cells share one model."""
-    return attack.replace(eps=min(attack.eps, attack.step_size * attack.steps))  # type: ignore[type-var]
+    return attack.replace(eps=min(attack.eps, attack.step_size * attack.steps))
 
 
 def defended(attack: PGD) -> Train:
@@ -44,21 +45,17 @@ def defended(attack: PGD) -> Train:
 
 
 undefended = Evaluate(model=standard, attacks=tuple(attacks))
-scores = {
+Scored = dict[PGD, tuple[Evaluate, PGD]]
+"""For each cell of the grid, the job and the attack that score it."""
+scores: dict[str, Scored] = {
     "II": {attack: (undefended, attack) for attack in attacks},
-    "IV": {
-        attack: (Evaluate(model=defended(attack), attacks=(distinct(attack),)), distinct(attack)) for attack in attacks
-    },
+    "IV": {attack: (Evaluate(model=defended(attack), attacks=(attack,)), attack) for attack in attacks},
 }
 METHODS = {"I": "STD", "II": "STD", "III": "PGD", "IV": "PGD"}
 
 
 def labels(phase: str, **more: object) -> dict[str, object]:
     return {"phase": phase, "dataset": "aiderv2", "method": METHODS[phase], "arch": standard.model.label, **more}
-
-
-def grid_labels(phase: str, attack: PGD) -> dict[str, object]:
-    return labels(phase, attack=attack.label, eps_255=attack.eps * 255, alpha=attack.step_size, steps=attack.steps)
 
 
 def class_report(name: str, title: str, phase: str, job: Evaluate) -> Table:
@@ -71,9 +68,13 @@ def class_report(name: str, title: str, phase: str, job: Evaluate) -> Table:
     return Table(name, title, ["row"], ["metric"], cells, SEEDS, plots=[Plot(kind="confusion")])
 
 
-def attack_grid(name: str, title: str, phase: str) -> Table:
+def attack_grid(name: str, title: str, phase: str, scored: Scored) -> Table:
     cells = [
-        Cell(grid_labels(phase, attack), Score(job, "adv_acc", (run,))) for attack, (job, run) in scores[phase].items()
+        Cell(
+            labels(phase, attack=attack.label, eps_255=at.eps * 255, alpha=at.step_size, steps=at.steps),
+            Score(job, "adv_acc", (attack,)),
+        )
+        for at, (job, attack) in scored.items()
     ]
     heat_map = Plot(kind="heatmap", x="alpha", y="eps_255", panels="steps")
     return Table(name, title, ["alpha", "steps"], ["eps_255"], cells, SEEDS, plots=[heat_map])
@@ -92,9 +93,35 @@ extremes = [
 
 paper = [
     class_report("aider_table2", "Phase I: the standard model on clean images", "I", undefended),
-    attack_grid("aider_table4", "Phase II: accuracy of the standard model under PGD", "II"),
+    attack_grid("aider_table4", "Phase II: accuracy of the standard model under PGD", "II", scores["II"]),
     class_report("aider_table5", "Phase III: a PGD-trained model on clean images", "III", scores["IV"][reported][0]),
-    attack_grid("aider_table6", "Phase IV: accuracy of each PGD-trained model under its own attack", "IV"),
+    attack_grid(
+        "aider_table6", "Phase IV: accuracy of each PGD-trained model under its own attack", "IV", scores["IV"]
+    ),
     Table("aider_table7", "The range of accuracy and attack success", ["phase"], ["metric"], extremes, SEEDS),
 ]
-tables = [with_published(table) for table in paper]
+paper = [with_published(table) for table in paper]
+
+# The paper attacks each model only as it was trained. The audit holds the threat at 8/255, and attacks harder.
+fixed = reported.replace(random_start=True)
+training_attack = PGD(eps=8 / 255, step_size=2 / 255, steps=10, random_start=True)
+audited = {
+    "STD": standard,
+    **{f"PGD at {eps}/255": defended(reported.replace(eps=eps / 255)) for eps in (4, 8, 16)},
+    "PGD at 4/255, no clean half": standard.replace(
+        method=PGDTraining(attack=training_attack.replace(eps=4 / 255, step_size=1 / 255), clean_share=0)
+    ),
+    "TRADES": standard.replace(method=TRADES(attack=training_attack)),
+    "Fast": standard.replace(method=FastTraining(eps=8 / 255)),
+}
+audit = audit_table(
+    "aider_audit", audited, 8 / 255, title="The audit at 8/255", also=[reported, fixed], targets=3, seeds=SEEDS
+)
+same_attack = attack_grid(
+    "aider_audit_grid",
+    f"Each PGD-trained model, by its training cell, under one attack: {fixed.label}",
+    "IV",
+    {attack: (Evaluate(model=defended(attack), attacks=(fixed,)), fixed) for attack in attacks},
+)
+
+tables = [*paper, audit, same_attack]

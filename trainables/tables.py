@@ -9,6 +9,8 @@ from trainables.jobs import Evaluate, ModelJob
 
 
 def model_labels(name: str, model: ModelJob) -> dict[str, object]:
+    if not isinstance(model, ModelJob):
+        raise InputError(f"The row {name!r} must be a job such as Train(...), found {model!r:.80}.")
     return {"dataset": model.training.data.name, "method": name, "arch": model.training.model.label}
 
 
@@ -23,10 +25,14 @@ def accuracy_table(
     """One row per named model: its clean accuracy, and its accuracy under each attack."""
     cells = []
     for method, model in models.items():
-        if not isinstance(model, ModelJob):
-            raise InputError(f"Row {method!r} of {name} must be a job such as Train(...), found {model!r:.80}.")
-        job, labels = Evaluate(model=model, attacks=tuple(attacks)), model_labels(method, model)
+        labels, job = model_labels(method, model), Evaluate(model=model, attacks=tuple(attacks))
         cells.append(Cell({**labels, "attack": "clean"}, Score(job, "clean_acc")))
         cells += [Cell({**labels, **attack_labels(attack)}, Score(job, "adv_acc", (attack,))) for attack in attacks]
-    rows = ("dataset", "method") if len({model.training.data.name for model in models.values()}) > 1 else ("method",)
+        cells += [Cell({**labels, "attack": "chosen"}, Score(model, setting)) for setting in model.searched()]
+    return method_table(name, title, cells, seeds)
+
+
+def method_table(name: str, title: str, cells: Sequence[Cell], seeds: int) -> Table:
+    """Methods as rival rows, within each dataset."""
+    rows = ("dataset", "method") if len({cell.labels["dataset"] for cell in cells}) > 1 else ("method",)
     return Table(name, title or name, rows, ("attack", "metric"), cells, seeds, rank_within=rows[:-1])

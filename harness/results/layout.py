@@ -45,6 +45,8 @@ class Flag(BaseModel):
 
     name: str
     explanation: str
+    attacks: list[str] = []
+    """The attack keys whose scores it concerns. None means all of the job's scores."""
 
 
 class Manifest(BaseModel):

@@ -1,13 +1,14 @@
 """The job that trains a classifier."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
+import pyarrow as pa
 import torch
 from pydantic import NonNegativeInt
 from torch import nn
 
-from harness.config import Config
+from harness.config import Config, describe
 from harness.data import Data
 from harness.engine.batches import Images
 from harness.engine.device import compute_dtype
@@ -20,12 +21,12 @@ from harness.site import Site
 from trainables.methods.base import Method, Training, clean_accuracy
 from trainables.methods.standard import Standard
 from trainables.models import Classifier
+from trainables.models.classifier import MODEL
 
 if TYPE_CHECKING:
     from harness.graph.context import Context
 
-MODEL = "model.json"
-"""Beside the weights: what is needed to build the network again without its search space."""
+TRAINED_ON = "trained_on.parquet"
 
 
 class ModelJob(Job):
@@ -43,6 +44,14 @@ class ModelJob(Job):
         network.load_state_dict(result.tensors())
         return network.to(context.device).eval().requires_grad_(False)
 
+    def trained_on(self, context: "Context") -> Iterable[str]:
+        """For a child job: the content hashes of the training images, as far as they are known."""
+        return self.training.data.load(context.site).train.digests
+
+    def searched(self) -> tuple[str, ...]:
+        """The numeric settings that this job chooses, and reports in its summary."""
+        return ()
+
     def tags(self) -> dict[str, str]:
         training = self.training
         return {"method": training.method.label, "arch": training.model.label, "dataset": training.data.name}
@@ -51,9 +60,8 @@ class ModelJob(Job):
         return self.training.model.megabytes()
 
     def check_score(self, metric: str, attacks: tuple[Config, ...]) -> None:
-        if metric not in ("epoch_time", "params", "val_acc"):
-            error = unknown("metric of a training", metric, ("epoch_time", "params", "val_acc"))
-            raise InputError(f"{error} For accuracy, score an Evaluate job.")
+        if metric not in (known := ("epoch_time", "params", "val_acc", *self.searched())):
+            raise InputError(f"{unknown('metric of a training', metric, known)} For accuracy, score an Evaluate job.")
 
 
 class Train(ModelJob):
@@ -97,10 +105,14 @@ class Train(ModelJob):
         self.model.check_size(self.data.size, site)
 
     def run(self, context: "Context") -> None:
-        self.train(context)
+        network, dataset, model = self.train(context), self.data.load(context.site), self.model
+        context.save_tensors(network.state_dict())
+        context.save_table(pa.table({"digest": dataset.train.digests}), TRAINED_ON)
+        fields = {**describe(model, repr), "weights": None}
+        context.save_json(MODEL, {"classes": list(dataset.classes), "size": self.data.size, "classifier": fields})
 
     def train(self, context: "Context", keep_going: Callable[[Training], dict | None] = lambda _: {}) -> nn.Module:
-        """Train and save the model. After each epoch `keep_going` gives more values to plot, or None to stop."""
+        """Train the model. After each epoch `keep_going` gives more values to plot, or None to stop."""
         dataset, device, method = self.data.load(context.site), context.device, self.method
         teachers = {name: job.load(context) for name, job in method.parents(self).items()}
         seed = derived_seed(context.seed, self.replica)
@@ -128,7 +140,4 @@ class Train(ModelJob):
             "params": sum(parameter.numel() for parameter in network.parameters()) / 2**20,
             "val_acc": clean_accuracy(network, val_images, val_labels),
         }
-        context.save_tensors(network.state_dict())
-        settings = {**self.model.model_dump(), "weights": None} if self.model.from_timm else None
-        context.save_json(MODEL, {"classes": list(dataset.classes), "size": self.data.size, "classifier": settings})
         return network

@@ -16,6 +16,8 @@ from harness.site import Site
 from trainables.models.network import Network
 
 IMAGENET = "imagenet"
+MODEL = "model.json"
+"""Beside a stored job's weights: what is needed to build its network again."""
 
 
 class Size(NamedTuple):
@@ -119,17 +121,21 @@ class Classifier(Config):
     def megabytes(self) -> float:
         return RESNETS.get(self.arch, _ANY_OTHER).megabytes * ((self.width or 64) / 64) ** 2
 
-    def build(self, classes: int, size: int) -> nn.Module:
-        """The untrained network: images in [0, 1] of side `size`, to logits."""
+    def body(self, classes: int, size: int) -> nn.Module:
+        """timm's untrained network, which expects normalised images."""
         import timm
 
-        config, options = _timm_config(self.arch), dict[str, Any]()
+        options: dict[str, Any] = {}
         if self.width:
             options["channels"] = tuple(self.width << stage for stage in range(4))
-        if config.fixed_input_size:
+        if _timm_config(self.arch).fixed_input_size:
             options["img_size"] = size
-        body = timm.create_model(self.arch, num_classes=classes, **options)
-        return Network(body, self.mean or config.mean, self.std or config.std, self.attention)
+        return timm.create_model(self.arch, num_classes=classes, **options)
+
+    def build(self, classes: int, size: int) -> nn.Module:
+        """The untrained network: images in [0, 1] of side `size`, to logits."""
+        usual = _timm_config(self.arch)
+        return Network(self.body(classes, size), self.mean or usual.mean, self.std or usual.std, self.attention)
 
     def start(self, classes: int, size: int, site: Site) -> nn.Module:
         """The network that training starts from."""

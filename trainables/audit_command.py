@@ -1,0 +1,119 @@
+"""`python -m harness.evaluate`: from its options to an audit table, run in this process."""
+
+import sys
+import tempfile
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import redirect_stdout, suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from harness import weights as pretrained
+from harness.data import BUILTINS, Data
+from harness.errors import InputError, unknown
+from harness.graph.execute import run_here
+from harness.graph.graph import preflight
+from harness.graph.loading import load_space
+from harness.graph.plan import make_plan
+from harness.leaderboard import from_store, write_out
+from harness.results.lookup import find_model, is_job_name
+from harness.results.store import Result, Store
+from harness.site import Site
+from harness.space import Table
+from trainables.audit import audit_table
+from trainables.jobs import Existing, ModelJob, Stored
+from trainables.models import outside
+from trainables.models.classifier import MODEL
+
+TABLE = "evaluate"
+NORMALIZATIONS = {"imagenet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)), "none": ((0, 0, 0), (1, 1, 1))}
+_DRAW = ("per_class", "total", "split", "generated", "class_names", "bands", "scale")
+
+
+def audit(options: Namespace) -> int:
+    site = Site(options.data_root.expanduser().absolute(), options.download)
+    with tempfile.TemporaryDirectory(prefix="aerobust-evaluate-") as scratch:
+        store = Store(options.save or scratch)
+        with redirect_stdout(sys.stderr):  # The user's code may print.
+            plan = make_plan([_table(options, site)], site)
+            preflight((node.job for node in plan.nodes), site)
+            print(f"Auditing {options.model}. Robust models take longest; --images and --queries shorten it.")
+            run_here(plan.nodes, store, site, torch.get_num_threads())
+        store.write_table(plan.tables[0])
+        write_out(from_store(store, [TABLE], options.format), options.format)
+    return 0
+
+
+def _table(options: Namespace, site: Site) -> Table:
+    if options.space:
+        load_space(options.space)
+    store = Store(options.storage)
+    stored = find_model(options.model, store) if is_job_name(options.model, store) else None
+    if stored and any(getattr(options, name) for name in ("weights", "normalize", "mean", "std", "classes")):
+        raise InputError("A stored job has its own weights, normalisation and classes. Drop those options.")
+    if (stored and MODEL not in stored.manifest.files) or options.model.endswith(".py"):
+        raise InputError("DETECTOR")
+    model = _stored(options, site, stored) if stored else _existing(options, site)
+    return audit_table(
+        TABLE,
+        {options.model: model},
+        options.eps,
+        title=f"Audit on {model.training.data.name} at {model.training.data.size} px",
+        steps=options.steps or 100,
+        queries=options.queries,
+        images=options.images,
+    )
+
+
+def _stored(options: Namespace, site: Site, result: Result) -> ModelJob:
+    data = _data(options, site, options.size or result.json(MODEL)["size"], "imagefolder", result)
+    return Stored(data=data, storage=result.store.location, job=result.manifest.job.id)
+
+
+def _existing(options: Namespace, site: Site) -> ModelJob:
+    if "/" in options.model and ":" not in options.model:
+        raise unknown(f"table in {options.storage}:", options.model.split("/")[0], Store(options.storage).table_names())
+    if bool(options.mean) != bool(options.std) or (options.mean and options.normalize):
+        raise InputError("Give either --normalize, or both --mean and --std.")
+    mean, std = NORMALIZATIONS.get(options.normalize, (options.mean, options.std))
+    stated = outside.stated_in(pretrained.locate(options.weights, site)) if options.weights else {}
+    data = _data(options, site, options.size or stated.get("size", 224), "imagefolder")
+    if options.classes == "sorted":
+        classes = sorted(data.classes(site))
+    else:
+        classes = options.classes and [name.strip() for name in options.classes.split(",")]
+    arch = outside.imported(options.model) if ":" in options.model else options.model
+    return Existing(data=data, arch=arch, weights=options.weights, mean=mean, std=std, classes=classes)
+
+
+def _data(options: Namespace, site: Site, size: int, usual_format: str, trained: Result | None = None) -> Data:
+    """The data to score: never a model's own training images, and otherwise as many as there are."""
+    settings = {"size": size, "bands": options.bands, "scale": options.scale}
+    built_in = options.data in BUILTINS and not options.data_format
+    if built_in:
+        data = Data(name=options.data, **settings)
+    elif Path(options.data).expanduser().is_dir():
+        folder = Path(options.data).expanduser().resolve()
+        data = Data(name=folder.name, path=folder, format=options.data_format or usual_format, **settings)
+    else:
+        raise InputError(f"There is no folder {options.data}. {unknown('dataset', options.data, BUILTINS)}")
+    for used in _datasets_of(trained) if trained else ():
+        with suppress(InputError):  # Its settings may not even suit this data.
+            same_draw = data.replace(**{name: used[name] for name in _DRAW})
+            if (built_in and used["name"] == data.name) or same_draw.fingerprint(site) == used["content"]:
+                return same_draw
+    if built_in:
+        return data
+    splits = {sample.split for sample in data.listing(site).samples}
+    return data if "train" in splits and splits & {"val", "test"} else data.replace(split=(0, 0, 1))
+
+
+def _datasets_of(result: Result) -> Iterator[dict[str, Any]]:
+    """The settings of the data that a stored job names, or else that its parents do."""
+    if isinstance(used := result.manifest.job.config.get("data"), dict):
+        yield used
+    else:
+        for parent in result.store.results(result.manifest.job.parents).values():
+            yield from _datasets_of(parent)
