@@ -1,4 +1,4 @@
-"""Unpacking zip and tar files: plain files only, inside one folder, within limits."""
+"""Unpacking zip and uncompressed tar files: plain files only, inside one folder, within limits."""
 
 import shutil
 import stat
@@ -65,7 +65,7 @@ def unpack(file: Path, folder: Path) -> None:
     """Unpack an archive. Nothing is written until all its names and sizes have passed."""
     try:
         # A tar that happens to end with a zip looks like one, so go by the name.
-        with zipfile.ZipFile(file) if file.suffix.lower() == ".zip" else tarfile.open(file) as archive:
+        with zipfile.ZipFile(file) if file.suffix.lower() == ".zip" else tarfile.open(file, "r:") as archive:
             targets = _checked(file, _members(archive), folder)
             folder.mkdir(parents=True, exist_ok=True)
             for member, target in targets:

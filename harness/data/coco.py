@@ -1,11 +1,10 @@
 """COCO: one JSON file for the dataset, or one per split."""
 
-import re
 from pathlib import Path
 from typing import Any
 
 from harness.data import pairing
-from harness.data.files import File, normal, split_named, walk
+from harness.data.files import File, normal, split_within, walk
 from harness.data.pairing import Annotation, Images
 from harness.data.samples import Box, Listing
 from harness.data.text import number, read_json
@@ -45,11 +44,6 @@ def _box(label: str, entry: dict[str, Any], where: str) -> Box:
     return Box(label, x, y, x + width, y + height, any(flag is True or number(flag, where) for flag in flags))
 
 
-def _split(file: File) -> str | None:
-    words = {split_named(word) for word in re.findall("[A-Za-z]+", file.stem)} - {None}
-    return words.pop() if len(words) == 1 else pairing.folder_split(file.folders)
-
-
 def read_coco(root: Path) -> Listing:
     """A file's split is in its name (`instances_val.json`) or its folder's. Crowds count as difficult."""
     files = walk(root)
@@ -64,7 +58,7 @@ def read_coco(root: Path) -> Listing:
         if not isinstance(content, dict) or content.keys().isdisjoint(("images", "annotations")):
             others.append(file)
             continue
-        split = _split(file)
+        split = split_within(file.stem) or pairing.folder_split(file.folders)
         categories = _by_id(content, "categories", "name", file.path)
         names = {key: normal(" ".join(str(entry["name"]).split())) for key, (_, entry) in categories.items()}
         declared.update(names.values())

@@ -18,7 +18,7 @@ from harness.data.download import fetch, is_present
 from harness.data.folders import read_known_classes
 from harness.data.harbours import plan_harbours
 from harness.data.images import Reading
-from harness.data.samples import SPLITS, Listing, Sample, Shares, Task
+from harness.data.samples import SPLITS, Box, Listing, Sample, Shares, Task
 from harness.data.scenes import plan_scenes
 from harness.errors import InputError, unknown
 from harness.site import Site
@@ -97,11 +97,24 @@ class Data(Config):
 
     def samples(self, site: Site) -> Iterable[Sample]:
         """Override this to list your own dataset's images. `self.folder(site)` is where it lies."""
-        return self.listing(site).samples
+        return self._read(site).samples
+
+    def _read(self, site: Site) -> Listing:
+        folder = self.folder(site)
+        if not is_present(folder):
+            raise self._missing(site)
+        if self.format or self.name not in BUILTINS:
+            return FORMATS[self.format or "imagefolder"](folder)
+        known = BUILTINS[self.name]
+        return known.reader(folder) if known.reader else read_known_classes(folder, known.classes, known.aliases)
+
+    @property
+    def _lists_itself(self) -> bool:
+        return type(self).samples is not Data.samples
 
     @property
     def _is_own(self) -> bool:
-        return self.format is not None or type(self).samples is not Data.samples
+        return self.format is not None or self._lists_itself
 
     @property
     def builtin(self) -> Builtin | None:
@@ -162,7 +175,7 @@ class Data(Config):
 
     def available(self, site: Site) -> bool:
         """Whether it is on this machine. A subclass knows best where its images are, so it always is."""
-        if self.generated or type(self).samples is not Data.samples:
+        if self.generated or self._lists_itself:
             return True
         return all(is_present(data.folder(site)) for data in (self, *self._others()))
 
@@ -188,16 +201,10 @@ class Data(Config):
 
     def listing(self, site: Site) -> Listing:
         """Every image on disk, before any is drawn or left out."""
-        if type(self).samples is not Data.samples:
+        if self._lists_itself:
             listing = Listing([self._own(sample) for sample in self.samples(site)])
-        elif not is_present(self.folder(site)):
-            raise self._missing(site)
-        elif not self.builtin:
-            listing = FORMATS[str(self.format)](self.folder(site))
-        elif self.builtin.reader:
-            listing = self.builtin.reader(self.folder(site))
         else:
-            listing = read_known_classes(self.folder(site), self.builtin.classes, self.builtin.aliases)
+            listing = self._read(site)
         planning.validate(listing.samples, self.task)
         aliases = self.builtin.aliases if self.builtin else {}
         if self.format == "yolo" and not listing.declared:
@@ -210,7 +217,8 @@ class Data(Config):
     def _own(self, sample: Sample) -> Sample:
         if not isinstance(sample, Sample):
             raise InputError(f"{type(self).__name__}.samples must give harness.data.Sample objects, not {sample!r}.")
-        boxes = [box._replace(**{c: float(getattr(box, c)) for c in ("x1", "y1", "x2", "y2")}) for box in sample.boxes]
+        given = [Box(*box) for box in sample.boxes]
+        boxes = [box._replace(**{c: float(getattr(box, c)) for c in Box._fields[1:5]}) for box in given]
         return sample._replace(id=str(sample.id), path=Path(sample.path).absolute(), boxes=boxes)
 
     def plan(self, site: Site) -> Plan:
@@ -223,7 +231,7 @@ class Data(Config):
             return generate(self.name, self.classes(site), self._expected_total, self._shares)
         listing = self.listing(site)
         if not listing.samples:
-            if type(self).samples is not Data.samples:
+            if self._lists_itself:
                 raise InputError(f"{type(self).__name__}.samples listed no images. Check {self.folder(site)}.")
             raise InputError(" ".join([str(self._missing(site)), *listing.warnings]))
         samples = listing.samples

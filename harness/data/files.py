@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import time
 import unicodedata
 import uuid
@@ -61,6 +62,12 @@ def normal(name: str) -> str:
 def split_named(name: str) -> str | None:
     """The split that a folder or list of this name holds: `Validation` and `val2017` give `val`."""
     return _SPLIT_NAMES.get(name.casefold().rstrip("0123456789"))
+
+
+def split_within(name: str) -> str | None:
+    """The split that one word of a name gives, as in `instances_val2017` or `seg_train`."""
+    splits = {split_named(word) for word in re.findall("[A-Za-z]+", name)} - {None}
+    return splits.pop() if len(splits) == 1 else None
 
 
 def walk(root: Path) -> list[File]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from harness.data.files import File, split_named, walk
+from harness.data.files import File, split_named, split_within, walk
 from harness.data.samples import Listing, Sample, folded
 from harness.errors import InputError, unknown
 
@@ -36,12 +36,19 @@ def read_imagefolder(root: Path) -> Listing:
             break
         top += 1
     # A class may be called "train" too, but then it holds images and not folders.
-    splits = any(split_named(file.folders[top]) and len(file.folders) > top + 1 for file in inside)
-    depth = top + splits
+    nested = {file.folders[top] for file in inside if len(file.folders) > top + 1}
+    several = len({split_within(name) for name in nested} - {None}) > 1
+    splits = {name: split for name in nested if (split := split_within(name) if several else split_named(name))}
+    if not splits and names and all(map(split_named, names)):
+        raise InputError(
+            f"Expected a folder per class in {inside[0].path.parent}, but found images. "
+            "If they have boxes, give the format: voc, coco or yolo."
+        )
+    depth = top + bool(splits)
     listing = Listing()
     spelling: dict[str, str] = {}
-    for file in sorted(inside, key=lambda file: splits and split_named(file.folders[top]) != "train"):
-        split = split_named(file.folders[top]) if splits else None
+    for file in sorted(inside, key=lambda file: splits.get(file.folders[top]) != "train"):
+        split = splits.get(file.folders[top])
         if len(file.folders) > depth and (split or not splits):
             name = file.folders[depth]
             listing.samples.append(_sample(file, depth, spelling.setdefault(name.casefold(), name), split))

@@ -81,7 +81,7 @@ def _scaled(path: Path, values: np.ndarray, reading: Reading) -> tuple[Image.Ima
     """An H x W x bands array as RGB, and the share of its values that were clipped."""
     count = values.shape[2]
     bands = reading.bands or {1: (1,), 3: (1, 2, 3)}.get(count)
-    scale = reading.scale or (255 if values.dtype == np.uint8 else None)
+    scale = 255 if values.dtype == np.uint8 else reading.scale
     if not bands or not scale or max(bands) > count:
         stated = f", but bands={reading.bands}" if bands and max(bands) > count else ""
         raise InputError(f"{path} has {count} band(s) of {values.dtype}{stated}. {_ADVICE}")
@@ -106,7 +106,8 @@ def _raster(path: Path, reading: Reading) -> Iterator[np.ndarray | None]:
         count = series.size // (width * height)
         alphas = sum(extra != tifffile.EXTRASAMPLE.UNSPECIFIED for extra in page.extrasamples[:1])
         colours = {"RGB": 3, "YCBCR": 3, "SEPARATED": 4}.get(tifffile.PHOTOMETRIC(page.photometric).name, 1)
-        if reading == Reading() and series.dtype in (np.uint8, np.bool_) and count == colours + alphas:
+        ordinary = series.dtype in (np.uint8, np.bool_) and count == colours + alphas
+        if ordinary and (not reading.bands or page.photometric != tifffile.PHOTOMETRIC.RGB):
             yield None
             return
         with _room_for(path, width, height, series.nbytes // (width * height)):
@@ -134,7 +135,7 @@ def _decoded(path: Path, head: bytes, reading: Reading) -> Iterator[tuple[Image.
             return
         colour = image.convert("RGBA") if "transparency" in image.info else image
         colour = colour if colour.mode == "RGB" else colour.convert("RGB")
-        yield (colour, 0.0) if reading == Reading() else _scaled(path, np.asarray(colour), reading)
+        yield _scaled(path, np.asarray(colour), reading) if reading.bands else (colour, 0.0)
 
 
 def _digest(path: Path, image: Image.Image | None) -> str:
@@ -150,14 +151,13 @@ def inspect(path: Path, reading: Reading) -> Facts:
     """An image's digest and size. A JPEG is not decoded, so damage past its header goes unseen."""
     with _reporting(path):
         head = _head(path)
-        jpeg = head.startswith(_JPEG_MAGIC)
-        if jpeg and reading == Reading():
+        if head.startswith(_JPEG_MAGIC):
             with Image.open(path, formats=_FORMATS) as header, _room_for(path, *header.size):
                 turned = header.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
                 width, height = header.size[::-1] if turned else header.size
                 return Facts(_digest(path, None), width, height, 0.0)
         with _decoded(path, head, reading) as (image, clipped):
-            return Facts(_digest(path, None if jpeg else image), *image.size, clipped)
+            return Facts(_digest(path, image), *image.size, clipped)
 
 
 def read(path: Path, size: int, reading: Reading, digest: str | None = None) -> np.ndarray:

@@ -117,9 +117,17 @@ def make_plan(
         "Duplicates across splits: images with a copy in val or test are left out of the earlier split",
         (sample.id for sample in left_out),
     )
+    own = {sample.split for sample in drawn}
+    if "val" in own and "test" not in own:
+        report.warnings.append("There is no test split, so val serves as test and a new val is held out from train.")
+    if splits["train"]:
+        trained = {sample.label for sample in splits["train"]}
+        report.warn(
+            "Classes with no training images", sorted({str(one.label) for one in drawn if one.label not in trained})
+        )
     clipped = sorted(((fact.clipped, name) for name, fact in facts.items() if fact.clipped), reverse=True)
     report.warnings += counted(
-        f"Images have values outside 0 to {reading.scale or 255:g}, which are clipped",
+        f"Images have values outside 0 to {reading.scale}, which are clipped",
         (f"{name} ({100 * share:.2g}%)" for share, name in clipped),
     )
     return Plan(

@@ -95,7 +95,7 @@ def _tile(plan: Plan, split: str, sample: Sample) -> Image.Image:
     pen, font = ImageDraw.Draw(tile), ImageFont.load_default(12)
     labelled = set()
     for box in sample.boxes:
-        colour = ImageColor.getrgb(f"hsv({(plan.classes.index(box.label) * 137 + 55) % 360},90%,100%)")
+        colour = ImageColor.getrgb(f"hsv({(plan.classes.index(box.label) * 137 + 55) % 360},65%,100%)")
         x1, y1, x2, y2 = (value * _TILE for value in box[1:5])
         pen.rectangle((x1, y1, max(x1, x2 - 1), max(y1, y2 - 1)), outline="silver" if box.difficult else colour)
         if box.label not in labelled:

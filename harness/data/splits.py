@@ -59,7 +59,6 @@ def draw(samples: list[Sample], per_class: int | None, total: int | None) -> lis
 
 def divide(samples: Sequence[Sample], digests: Mapping[str, str], shares: Shares) -> dict[str, list[Sample]]:
     """A stratified split in which images with one digest stay together."""
-    copies = Counter(digests[sample.id] for sample in samples)
     side_of: dict[str, int] = {}
     result: dict[str, list[Sample]] = {name: [] for name in SPLITS}
     sides = [side for side in range(3) if shares[side]]
@@ -68,14 +67,15 @@ def divide(samples: Sequence[Sample], digests: Mapping[str, str], shares: Shares
         if group[0].label is None:  # Strata of objects can be many and tiny, so round the running total instead.
             have = [len(result[name]) for name in SPLITS]
             room = [want - got for want, got in zip(apportion(sum(have) + len(group), shares), have, strict=True)]
-        # Copies go first, while there is still room for them, and single images fill what is left.
-        for sample in sorted(_shuffled(group, "split"), key=lambda one: -copies[digests[one.id]]):
-            digest = digests[sample.id]
-            if digest not in side_of:
-                fitting = [side for side in sides if room[side] >= copies[digest]]
-                side_of[digest] = fitting[0] if fitting else max(sides, key=room.__getitem__)
-            room[side_of[digest]] -= 1
-            result[SPLITS[side_of[digest]]].append(sample)
+        copies = defaultdict(list)
+        for sample in _shuffled(group, "split"):
+            copies[digests[sample.id]].append(sample)
+        # Those that another class has placed go first, then the largest groups, and single images fill what is left.
+        for digest, same in sorted(copies.items(), key=lambda item: (item[0] not in side_of, -len(item[1]))):
+            fitting = (side for side in sides if room[side] >= len(same))
+            side = side_of.setdefault(digest, next(fitting, max(sides, key=room.__getitem__)))
+            room[side] -= len(same)
+            result[SPLITS[side]] += same
     return result
 
 

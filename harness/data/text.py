@@ -13,7 +13,7 @@ from harness.errors import InputError
 
 MAX_ANNOTATION_BYTES = 8 * 2**20
 """Of one image's annotation."""
-MAX_LIST_BYTES = 64 * 2**20
+MAX_LIST_BYTES = 32 * 2**20
 MAX_JSON_BYTES = 256 * 2**20
 MAX_JSON_VALUES = 30_000_000
 
