@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from harness.config import Precision
-from harness.engine.device import attack_batch_size, device_of, keep_freed_memory, true_float32
+from harness.engine.device import attack_batch_size, compute_dtype, device_of, keep_freed_memory, true_float32
 from harness.engine.frozen import FrozenCopy, held_still
 from harness.errors import InputError, unknown
 from trainables.attacks.base import Attack, Runnable
@@ -83,7 +83,8 @@ def evaluate(
         batch_size = batch_size or attack_batch_size(device, *shape[2:])
         pool = max(1, min(_POOL_IMAGES, _POOL_VALUES // shape.numel()) // batch_size) * batch_size
         passes = len(truth) * max((getattr(attack, "passes", 1) for attack in attacks), default=0)
-        victim = Victim(model, FrozenCopy(model, passes=passes) if precision == "fast" else model, batch_size)
+        fast = FrozenCopy(model, passes=passes) if precision == "fast" else model
+        victim = Victim(model, fast, batch_size, compute_dtype(device, precision))
         found: list[list[Outcome]] = []
         with held_still(model), true_float32(device):
             for first in range(0, len(truth), pool):
@@ -106,7 +107,7 @@ def _within_memory(
     for _ in range(2):
         try:
             batch = Batch(images, labels, _clean_logits(victim, images, labels), ids, seed)
-            return _with_dead_gradients_redone(attacks, victim, batch)
+            return _with_doubts_redone(attacks, victim, batch)
         except torch.OutOfMemoryError as error:
             reason = str(error)
         gc.collect()
@@ -133,23 +134,22 @@ def _run(attacks: Sequence[Runnable], victim: Victim, batch: Batch) -> list[Outc
     return [outcomes[position] for position in range(len(attacks))]
 
 
-def _with_dead_gradients_redone(attacks: Sequence[Runnable], victim: Victim, batch: Batch) -> list[Outcome]:
-    """A gradient that the fast copy lost looks like robustness, so the model itself attacks those images again."""
+def _with_doubts_redone(attacks: Sequence[Runnable], victim: Victim, batch: Batch) -> list[Outcome]:
+    """Lost or rounded gradients look like robustness, so the model itself attacks the doubtful survivors again."""
     outcomes = _run(attacks, victim, batch)
     if victim.fast is victim.model:
         return outcomes
     by_rows = defaultdict(list)
     for position, outcome in enumerate(outcomes):
-        if doubtful := (outcome.dead_gradient & (outcome.prediction == batch.labels)).nonzero()[:, 0].tolist():
-            by_rows[tuple(doubtful)].append(position)
+        doubtful = (outcome.dead_gradient | outcome.near_miss) & (outcome.prediction == batch.labels)
+        if found := doubtful.nonzero()[:, 0].tolist():
+            by_rows[tuple(found)].append(position)
+    plain = replace(victim, fast=victim.model, dtype=torch.float32)
     for listed, positions in by_rows.items():
         rows = batch.labels.new_tensor(listed)
-        redone = _run([attacks[p] for p in positions], replace(victim, fast=victim.model), batch.take(rows))
+        redone = _run([attacks[position] for position in positions], plain, batch.take(rows))
         for position, again in zip(positions, redone, strict=True):
-            outcomes[position] = Outcome(
-                outcomes[position].prediction.index_put((rows,), again.prediction),
-                outcomes[position].dead_gradient.index_put((rows,), again.dead_gradient),
-            )
+            outcomes[position] = outcomes[position].replaced(rows, again)
     return outcomes
 
 
@@ -212,7 +212,7 @@ def _checked_data(images: Any, labels: Any, ids: Sequence[object] | None) -> tup
 def _check_pixels(images: Any, shape: tuple[int, ...]) -> None:
     dtype = str(images[:1].dtype).removeprefix("torch.")
     channels, other_end = (shape[3], shape[1]) if dtype == "uint8" else (shape[1], shape[3])
-    if not (dtype == "uint8" or "float" in dtype) or (other_end in (1, 3) and channels > max(16, shape[2] - 1)):
+    if not (dtype == "uint8" or "float" in dtype) or (other_end in (1, 3) and channels >= max(5, min(shape[2], 32))):
         raise InputError(f"Expected {_EXPECTED_IMAGES}, found shape {shape} of {dtype}. Convert or permute them.")
     for first in range(0, 0 if dtype == "uint8" else shape[0], 64):
         part = images[first : first + 64]

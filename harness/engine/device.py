@@ -71,7 +71,7 @@ def worth_rewriting(model: nn.Module, images: Tensor) -> bool:
     if images.shape[2:].numel() > 32 * 32:
         return True
     weights = [parameter.numel() for parameter in model.parameters() if parameter.ndim > 1]
-    return len(weights) < 12 or sum(weights) > 10_000 * len(weights)
+    return len(weights) < 40 or sum(weights) > 10_000 * len(weights)
 
 
 def worth_compiling(device: torch.device, images: Tensor, passes: float) -> bool:

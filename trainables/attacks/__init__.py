@@ -1,6 +1,10 @@
 """Attacks on classifiers."""
 
+from trainables.attacks.apgd import APGD
+from trainables.attacks.autoattack import AutoAttack
 from trainables.attacks.base import Attack, Clean
+from trainables.attacks.noise import Noise
 from trainables.attacks.pgd import FGSM, PGD
+from trainables.attacks.square import Square
 
-__all__ = ["FGSM", "PGD", "Attack", "Clean"]
+__all__ = ["APGD", "FGSM", "PGD", "Attack", "AutoAttack", "Clean", "Noise", "Square"]

@@ -66,7 +66,8 @@ class Attack(Config):
             parts = torch.arange(len(correct)).split(victim.batch_size)
             return Outcome.of(torch.cat([victim.predict(self._within_rules(victim, correct.take(p))) for p in parts]))
 
-        return Outcome.of(batch.prediction).retried(batch, attempt)
+        outcome = Outcome.of(batch.prediction)
+        return outcome if getattr(self, "eps", None) == 0 else outcome.retried(batch, attempt)
 
     @classmethod
     def run_together(cls, attacks: Sequence[Self], victim: Victim, batch: Batch) -> list[Outcome]:

@@ -1,6 +1,7 @@
 """The bookkeeping of an iterative attack: who is broken, and dropping them from the batch."""
 
 import copy
+import math
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Self
@@ -13,8 +14,20 @@ from trainables.attacks.victim import Batch, Outcome, Victim
 
 _CONFIRM_EVERY = 4
 """Steps between confirmations, each of which waits for the device."""
+_NEAR_MISS = 4
+"""In half precision, a margin that rounding alone may have saved, in units of the largest logit's last place."""
 _WORTH_A_PASS = 4
 """Suspects that are worth confirming at once on a CPU, where counting them costs nothing."""
+
+
+def where(chosen: Tensor, these: Tensor, others: Tensor) -> Tensor:
+    """Per image, its row of `these` if it is chosen and of `others` if not."""
+    return torch.where(chosen.view(-1, *[1] * (these.ndim - 1)), these, others)
+
+
+def margin(logits: Tensor, labels: Tensor) -> Tensor:
+    """How far the true class leads the best other."""
+    return logits.gather(1, labels[:, None])[:, 0] - logits.scatter(1, labels[:, None], -math.inf).amax(1)
 
 
 class Search:
@@ -28,7 +41,7 @@ class Search:
     def __init__(self, victim: Victim, batch: Batch, start: Tensor, *, early_exit: bool = True) -> None:
         self._victim, self._early_exit = victim, early_exit
         self._prediction = batch.prediction
-        self._dead = torch.zeros_like(batch.labels, dtype=torch.bool)
+        self._dead = self._near = torch.zeros_like(batch.labels, dtype=torch.bool)
         self._looks, self._collapsing = 0, False
         rows = torch.arange(len(batch), device=batch.labels.device)
         self.alive = SimpleNamespace(rows=rows, images=batch.images, labels=batch.labels, x=start)
@@ -46,7 +59,7 @@ class Search:
         return other
 
     def differentiate(self, loss: Callable[..., Tensor], *given: str) -> None:
-        """Set `alive.loss` and `alive.gradient` at `alive.x`. The loss gets the logits and the named rows of `alive`."""
+        """Set `alive.loss` and `alive.gradient` at `alive.x`. The loss gets logits and the named parts of `alive`."""
         alive, before = self.alive, len(self)
         if self._early_exit and (self._looks == 1 or self._collapsing):
             self._judge_all()  # Most images are about to leave, so their gradients would be wasted.
@@ -54,7 +67,7 @@ class Search:
             logits, alive.loss, alive.gradient = self._victim.gradient(
                 loss, alive.x, *(getattr(alive, name) for name in given)
             )
-            self._dead = self._dead.index_put((alive.rows,), self._dead[alive.rows] | is_dead(alive.gradient))
+            self._dead = self._marked(self._dead, is_dead(alive.gradient))
             self._nominate(logits)
         self._collapsing = 2 * len(self) < before
 
@@ -67,17 +80,26 @@ class Search:
         """The result of stopping here. The user's model always judges the last iterate."""
         ended = self.fork()
         ended._judge_all()
-        return Outcome(ended._prediction, ended._dead)
+        return Outcome(ended._prediction, ended._dead, ended._near)
 
     def _nominate(self, logits: Tensor) -> None:
         self._looks += 1
         if not self._early_exit:
             return
         alive = self.alive
-        alive.suspect = torch.where(alive.suspected.view(-1, 1, 1, 1), alive.suspect, alive.x)
+        self._note_near_misses(logits)
+        alive.suspect = where(alive.suspected, alive.suspect, alive.x)
         alive.suspected = alive.suspected | (logits.argmax(1) != alive.labels)
         if self._looks % _CONFIRM_EVERY == 0 or (logits.is_cpu and alive.suspected.sum() >= _WORTH_A_PASS):
             self._confirm()
+
+    def _note_near_misses(self, logits: Tensor) -> None:
+        if self._victim.dtype != torch.float32 and hasattr(self.alive, "gradient"):  # Queries are in float32.
+            doubt = _NEAR_MISS * torch.finfo(self._victim.dtype).eps * logits.abs().amax(1)
+            self._near = self._marked(self._near, margin(logits, self.alive.labels) <= doubt)
+
+    def _marked(self, flags: Tensor, now: Tensor) -> Tensor:
+        return flags.index_put((self.alive.rows,), flags[self.alive.rows] | now)
 
     def _confirm(self) -> None:
         alive = self.alive
@@ -88,7 +110,10 @@ class Search:
 
     def _judge_all(self) -> None:
         self._confirm()
-        self._record(self._victim.predict(self.alive.x))
+        if len(self):
+            logits = self._victim.logits(self.alive.x)
+            self._note_near_misses(logits)
+            self._record(logits.argmax(1))
 
     def _record(self, prediction: Tensor) -> None:
         self._prediction = self._prediction.index_put((self.alive.rows,), prediction)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from harness.engine.ascent import input_gradient
-from harness.engine.device import compute_dtype, usual_size
+from harness.engine.device import usual_size
 
 Network = Callable[[Tensor], Tensor]
 """Maps float32 NCHW images in [0, 1] to logits."""
@@ -24,6 +24,8 @@ class Victim:
     fast: Network
     """What an attack searches on: a FrozenCopy, or the model itself when the precision is float32."""
     batch_size: int
+    dtype: torch.dtype = torch.float32
+    """The narrowest that `fast` may use."""
 
     @torch.no_grad()
     def logits(self, images: Tensor) -> Tensor:
@@ -37,7 +39,7 @@ class Victim:
     @torch.no_grad()
     def query(self, images: Tensor) -> Tensor:
         """Logits for a black-box attack. Half precision would drown the small differences that guide it."""
-        if compute_dtype(images.device, "fast") != torch.float32:
+        if self.dtype != torch.float32:
             return self.logits(images)
         return torch.cat([self.fast(part) for part in self._passes(images)])[: len(images)]
 
@@ -98,9 +100,9 @@ class Batch:
         digest = hashlib.sha256(repr((self.seed, *key)).encode()).digest()
         return torch.Generator().manual_seed(int.from_bytes(digest[:8]))
 
-    def noise(self, *key: object) -> Tensor:
-        """Uniform noise in [-1, 1], shaped like the images. An image's depends only on the seed, the key and its id."""
-        noise = torch.empty(self.images.shape)
+    def noise(self, *key: object, shape: tuple[int, ...] | None = None) -> Tensor:
+        """Uniform noise in [-1, 1] for each image, by default of its shape. It depends only on seed, key and id."""
+        noise = torch.empty(len(self), *(shape or self.images.shape[1:]))
         for row, name in zip(noise, self.ids, strict=True):
             row.uniform_(-1, 1, generator=self.generator(*key, name))
         return noise.to(self.images.device)
@@ -114,11 +116,18 @@ class Outcome:
     """The user's model's class under attack."""
     dead_gradient: Tensor
     """Whether a gradient was all zero or not finite."""
+    near_miss: Tensor
+    """Whether half-precision gradients came so near to breaking it that float32 ones might have."""
 
     @classmethod
     def of(cls, prediction: Tensor) -> Self:
         """The outcome of an attack that took no gradients."""
-        return cls(prediction, torch.zeros_like(prediction, dtype=torch.bool))
+        no = torch.zeros_like(prediction, dtype=torch.bool)
+        return cls(prediction, no, no)
+
+    def replaced(self, rows: Tensor, other: "Outcome") -> Self:
+        """This outcome with another's for some of the images."""
+        return type(self)(**{name: mine.index_put((rows,), getattr(other, name)) for name, mine in vars(self).items()})
 
     def retried(self, batch: Batch, attempt: "Callable[[Batch], Outcome]") -> Self:
         """This outcome after one more attempt on the images that are still classified correctly."""
@@ -126,7 +135,5 @@ class Outcome:
         if not len(rows):
             return self
         again = attempt(batch.take(rows))
-        dead = self.dead_gradient[rows] | again.dead_gradient
-        return type(self)(
-            self.prediction.index_put((rows,), again.prediction), self.dead_gradient.index_put((rows,), dead)
-        )
+        dead, near = self.dead_gradient[rows] | again.dead_gradient, self.near_miss[rows] | again.near_miss
+        return self.replaced(rows, Outcome(again.prediction, dead, near))
