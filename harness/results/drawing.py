@@ -2,6 +2,7 @@
 
 import io
 import textwrap
+import warnings
 from typing import Any
 
 import matplotlib
@@ -9,6 +10,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image
+
+from harness.results.grid import printable
 
 STYLE = {
     "text.parse_math": False,  # A label may hold dollar signs.
@@ -25,7 +28,8 @@ DPI = 130
 
 
 def png(kind: str, title: str, data: dict[str, Any]) -> bytes:
-    with matplotlib.rc_context(STYLE):
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # It is drawn as a box; the table has the name.
         figure: Figure = globals()[kind](**data)
         figure.suptitle(textwrap.fill(title, int(figure.get_figwidth() * 13)), fontsize=10)
         drawn = io.BytesIO()
@@ -36,6 +40,7 @@ def png(kind: str, title: str, data: dict[str, Any]) -> bytes:
 
 
 def _short(label: str, longest: int = 32) -> str:
+    label = printable(label)
     return label if len(label) <= longest else f"{label[: longest - 1]}…"
 
 

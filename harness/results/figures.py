@@ -20,7 +20,7 @@ from harness.site import cache_dir
 
 KEPT = 500
 """Drawings in the cache. A long sweep makes new ones whenever a table changes."""
-MOST_CONFUSIONS, MOST_PANELS, MOST_PICTURES = 12, 12, 6
+MOST_CONFUSIONS, MOST_PANELS, MOST_PICTURES = 12, 12, 12
 """Of each kind, for one table."""
 
 

@@ -32,6 +32,8 @@ class Row:
     """None where the table has no such cell."""
     flags: list[str]
     """The marks of its flags, such as `!1`."""
+    group: Key
+    """Shared by rivals."""
 
 
 def printable(text: str) -> str:
@@ -66,7 +68,9 @@ class Grid:
             if len({place(cell, [*taken, axis]) for cell in cells}) > len({place(cell, taken) for cell in cells}):
                 self.row_axes.append(axis)
         self.row_axes = [axis for axis in self.row_axes if any(cell.labels.get(axis) for cell in cells)]
-        constant = [axis for axis in others if len({place(cell, [axis]) for cell in cells}) == 1]
+        fixed = [axis for axis in axes(table) if len({place(cell, [axis]) for cell in cells}) == 1]
+        self.row_axes = [a for a in self.row_axes if a not in fixed or a == "method"] or self.row_axes[-1:]
+        constant = [axis for axis in fixed if axis not in self.row_axes + self.column_axes]
         self.subtitle = printable(", ".join(f"{a}: {cells[0].labels[a]}" for a in constant if cells[0].labels[a]))
 
         everywhere = [text for text in cells[0].caveats if all(text in cell.caveats for cell in cells)] if cells else []
@@ -86,9 +90,12 @@ class Grid:
                 tuple(map(printable, labels)),
                 [self._entry(found[column]) if column in found else None for column in columns],
                 self._flag_marks(list(found.values())),
+                place(next(iter(found.values())), table.rank_within or []),
             )
             for labels, found in by_row.items()
         ]
+        self.lead = self.row_axes.index("method") if "method" in self.row_axes else len(self.row_axes) - 1
+        """The label that best names a row, and so carries its flags."""
         self.footnotes = {mark: text for text, mark in self._footnotes.items()}
         self.flags = {mark: text for text, mark in self._flags.items()}
 
@@ -135,7 +142,8 @@ class Grid:
             count = seeds[-1] if len(seeds) == 1 else "several"
             parts.append(f"With {count} seeds, an interval covers the method's mean over seeds and test images.")
         if any(cell.best for cell in cells):
-            within = f" for each {' and '.join(self.table.rank_within)}" if self.table.rank_within else ""
+            groups = [axis for axis in self.table.rank_within or [] if axis in self.row_axes]
+            within = f" for each {' and '.join(groups)}" if groups else ""
             parts.append(f"{best} marks a column's best{within}, and all that a paired test cannot tell from it.")
         if missing := len(cells) - self.table.filled:
             parts.append(f"A dash has no result yet ({missing} of {len(cells)} cells).")
@@ -151,4 +159,6 @@ def as_number(label: str) -> float | None:
 
 
 def named(axis: str, label: str) -> str:
-    return label if as_number(label) is None else f"{printable(axis)} {label}"
+    if as_number(label) is None:
+        return label
+    return {"eps_255": f"eps {label}/255", "patch_size": f"{label} px"}.get(axis, f"{printable(axis)} {label}")

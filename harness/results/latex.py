@@ -53,7 +53,7 @@ def _cell(entry: Entry | None) -> str:
         text += f"$_{{\\,{cell.ci_low:z.1f}}}^{{\\,{cell.ci_high:z.1f}}}$"
     if marks := ",".join(filter(None, [entry.marks, entry.seeds])):
         text += f"\\,\\textsuperscript{{\\itshape {marks}}}"
-    return f"{text} ({entry.published})" if entry.published else text
+    return text
 
 
 def _header(grid: Grid) -> list[str]:
@@ -71,16 +71,20 @@ def _header(grid: Grid) -> list[str]:
 
 
 def _body(grid: Grid, rows: list[Row]) -> list[str]:
-    """Rows, with a rule between groups of rivals."""
-    grouping = [index for index, axis in enumerate(grid.row_axes) if axis in (grid.table.rank_within or [])]
-    lines = []
-    for _, group in itertools.groupby(rows, lambda row: [row.labels[index] for index in grouping]):
+    """Rows, with a rule between groups of rivals. In a wide table, published values get a line of their own."""
+    lines, stacked = [], len(grid.columns) > 5
+    for _, group in itertools.groupby(rows, lambda row: row.group):
         lines.append(r"\midrule")
         for row in group:
             texts = [*map(escape, row.labels), *map(_cell, row.entries)]
+            published = [""] * len(row.labels) + [f"({e.published})" if e and e.published else "" for e in row.entries]
             if row.flags:
-                texts[max(0, len(row.labels) - 1)] += f"\\,\\textsuperscript{{{' '.join(row.flags)}}}"
-            lines.append(" & ".join(texts) + r" \\")
+                texts[max(0, grid.lead)] += f"\\,\\textsuperscript{{{' '.join(row.flags)}}}"
+            if stacked and any(published):
+                lines.append(" & ".join(texts) + r" \\[-4pt]")
+                lines.append(" & ".join(text and f"\\scriptsize{text}" for text in published) + r" \\[-2pt]")
+            else:
+                lines.append(" & ".join(" ".join(pair).strip() for pair in zip(texts, published, strict=True)) + r" \\")
     return lines
 
 
@@ -96,7 +100,7 @@ def _table(grid: Grid) -> str:
         lines = [
             r"\begin{table}[htbp]\centering\small",
             f"\\caption{{{escape(f'{table.title} ({table.name})')}{', continued' if start else ''}}}\\smallskip",
-            r"\renewcommand{\arraystretch}{1.25}",
+            r"\renewcommand{\arraystretch}{1.25}\setlength{\tabcolsep}{4pt}",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             f"\\begin{{tabular}}{{{'l' * len(grid.row_axes)}{'c' * len(grid.columns)}}}",
             r"\toprule",

@@ -223,20 +223,18 @@ class Runs:
 
     def _write(self, key: str, wanted: Wanted) -> None:
         run = self._runs.get(key)
-        tags = {name: text[:LONGEST] for name, text in {**wanted.tags, KEY: key}.items()}
+        tags = {name: text[:LONGEST] for name, text in {**wanted.tags, KEY: key, STATE: wanted.state}.items()}
         tags = {name: text for name, text in tags.items() if (run.tags.get(name, "") if run else "") != text}
         current = run and (run.status, run.tags.get(STATE, "")) == (wanted.status, wanted.state) and wanted.state
         if current and not tags:
             return
         client = self.tracking.client
         content = Content() if current else wanted.content()
+        params = {} if current or (run and run.id in self._logged) else dict(flattened(wanted.params))
         if run is None:
             made = client.create_run(self.tracking.experiment, int(wanted.started * 1000), tags, wanted.name[:250])
             run = self._runs[key] = Run(made.info.run_id, "RUNNING", dict(made.data.tags))
             self._logged[run.id], tags = {}, {}
-        if run.tags.get(STATE, "") != wanted.state:
-            tags[STATE] = wanted.state
-        params = {} if STATE in run.tags or self._logged.get(run.id) else dict(flattened(wanted.params))
         if content.files:
             with tempfile.TemporaryDirectory() as folder:
                 for name, data in content.files.items():
@@ -256,8 +254,10 @@ class Runs:
         from mlflow.entities import Metric, Param, RunTag
 
         client, now = self.tracking.client, int(time.time() * 1000)
-        if points and run.id not in self._logged:
-            history = (client.get_metric_history(run.id, name) for name in client.get_run(run.id).data.metrics)
+        if (points or params) and run.id not in self._logged:
+            held = client.get_run(run.id).data
+            params = {name: text for name, text in params.items() if name not in held.params}  # They cannot change.
+            history = (client.get_metric_history(run.id, name) for name in held.metrics)
             ordered = sorted((metric for each in history for metric in each), key=lambda metric: metric.timestamp)
             self._logged[run.id] = {(metric.key, metric.step): metric.value for metric in ordered}
         logged = self._logged.get(run.id, {})

@@ -103,11 +103,10 @@ def _images(table: ScoredTable, pictures: list[Picture], read: ReadPicture) -> l
         return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
     images = [
-        {"source": source("png", chart.png()), "text": chart.title, "caption": "", "kind": chart.kind}
-        for chart in figures.charts(table)
+        {"source": source("png", chart.png()), "text": chart.title, "caption": ""} for chart in figures.charts(table)
     ]
     for picture in pictures:
         if content := figures.thumbnail(picture, read):
             caption = f"{Path(picture.name).stem}: {table.jobs[picture.job].name}"
-            images.append({"source": source("webp", content), "text": caption, "caption": caption, "kind": "picture"})
+            images.append({"source": source("webp", content), "text": caption, "caption": caption})
     return images

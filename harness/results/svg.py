@@ -80,7 +80,7 @@ def draw(panel: Panel) -> str:
             parts.append(_line(index, f"M{x:.0f} {y - 4}h18") if len(members) > 1 else "")
             parts.append(_marker(index, x + 9, y - 4, name) if panel.markers else "")
             parts.append(_text(x + 22, y, label, ""))
-            x += 30 + LETTER * len(label)
+            x += 38 + LETTER * len(label)
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {y + 10}" width="{WIDTH * 1.5:.0f}" role="img" '
         f'aria-label="{escape(panel.title)}" font-family="system-ui, sans-serif" font-size="10.5" fill="#4b5563">'

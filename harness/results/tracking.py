@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 KEY = "aerobust.key"
 """The tag that says what a run mirrors: `job/<id>`, `table/<name>` or `report`."""
 STATE = "aerobust.state"
-"""The tag that says which version of it. It is written last."""
+"""The tag that says which version of it. The run is complete once it has this and has ended."""
 
 OFFLINE = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
 """Keeps MLflow from contacting its makers."""
@@ -120,8 +120,6 @@ class Tracking:
         os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
         os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "30")
         os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
-        if self.address.database:  # A pooled connection would go on writing to a file that has been deleted.
-            os.environ.setdefault("MLFLOW_SQLALCHEMYSTORE_POOLCLASS", "NullPool")
         from mlflow import MlflowClient
 
         if self.address.artifacts:
@@ -143,6 +141,8 @@ class Tracking:
 
     def _read_runs(self, database: Path) -> list[Run]:
         """Straight from SQLite, so that a sweep with nothing new to log never imports MLflow."""
+        if "client" in vars(self):  # Its pooled connections may be to a file that has since been deleted.
+            self.client._tracking_client.store.engine.dispose()
         if not _exists(database):
             return []
         runs: dict[str, Run] = {}

@@ -11,7 +11,7 @@ from harness.results.figures import MOST_PICTURES
 from harness.results.mirror_content import TABLE, links, picture_path
 from harness.results.report import page
 from harness.results.scored import Picture, ScoredTable
-from harness.results.tracking import STATE, Address, Tracking
+from harness.results.tracking import Address, Tracking
 
 
 class MirroredTables:
@@ -26,7 +26,7 @@ class MirroredTables:
         self._runs = {
             key.removeprefix("table/"): run.id
             for key, (run, *_) in found.items()
-            if key.startswith("table/") and STATE in run.tags
+            if key.startswith("table/") and run.status == "FINISHED"
         }
         self.names = sorted(self._runs)
 

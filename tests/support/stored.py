@@ -16,6 +16,7 @@ from harness.results.layout import RECORDS, JobInfo, Manifest, StoredCell, Store
 from harness.results.records import classification_records
 
 CLASSES = ["beach", "forest", "harbor", "river"]
+AWKWARD = ["<b>&_%", "=1+1", "[a]|$x^$ \\ </script><b>\x1b[2J\nε"]
 
 
 def info(job, seed=0, parents=(), **tags):

@@ -1,11 +1,13 @@
 import os
 import shlex
+import shutil
 import signal
 import socket
 import subprocess
 import sys
 import time
 from collections import Counter
+from pathlib import Path
 
 import psutil
 import pytest
@@ -16,6 +18,7 @@ from harness.results import mirror as mirror_module
 from harness.results.layout import CURVES, Failure, Plot
 from harness.results.mirror import Mirror
 from harness.results.mirror_runs import Runs
+from harness.results.report import write_report
 from harness.results.scoring import score_tables
 from harness.results.store import Store
 from harness.results.tracking import KEY, Address, Tracking
@@ -89,6 +92,9 @@ def test_a_sweep_is_mirrored_and_a_rerun_changes_nothing(store):
     assert "figures/confusion.png" in [file.path for file in mlflow.list_artifacts(summary.info.run_id, "figures")]
     assert {"study.md", "study.csv"} < {file.path for file in mlflow.list_artifacts(summary.info.run_id)}
 
+    assert f'"evaluate":"{evaluate.info.run_id}"' in Path(write_report(store, score_tables(store, [TABLE]))).read_text()
+    assert [file.path for file in mlflow.list_artifacts(runs["report"].info.run_id)] == ["report.html"]
+
     before = (store.files.local / "mlflow.db").read_bytes()
     sweep()
     assert (store.files.local / "mlflow.db").read_bytes() == before
@@ -141,13 +147,15 @@ def test_a_redone_job_and_its_table_are_updated_in_place(store):
 
 
 @pytest.mark.parametrize("during", [True, False])
-@pytest.mark.parametrize("lost", ["run", "experiment", "database"])
+@pytest.mark.parametrize("lost", ["run", "experiment", "database", "artifacts"])
 def test_what_is_deleted_comes_back(store, lost, during):
     runs = reconciler(store)
     assert runs.flush() is None
     train = by_key(store)["job/train"].info
     if lost == "database":
         (store.files.local / "mlflow.db").unlink()
+    elif lost == "artifacts":
+        shutil.rmtree(store.files.local / "mlflow-artifacts")
     elif lost == "run":
         client(store).delete_run(train.run_id)
     else:
@@ -155,6 +163,17 @@ def test_what_is_deleted_comes_back(store, lost, during):
     assert (runs if during else reconciler(store)).close() is None
     assert (counts(store), losses(store)) == (EVERYTHING, [(0, 2.0), (1, 1.0)])
     assert by_key(store)["job/evaluate"].data.tags["parent_runs"] == by_key(store)["job/train"].info.run_id
+    assert client(store).list_artifacts(by_key(store)["job/train"].info.run_id, "figures")
+
+
+def test_a_store_that_moved_takes_its_artifacts_along(store, tmp_path):
+    assert reconciler(store).close() is None
+    moved = Store(store.files.local.rename(tmp_path / "elsewhere"))
+    runs = reconciler(moved)
+    runs.tables([each.model_dump_json() for each in score_tables(moved, [TABLE])])
+    assert runs.close() is None
+    assert all(client(moved).list_artifacts(by_key(moved)[key].info.run_id) for key in ("job/train", "report"))
+    assert not store.files.local.exists()
 
 
 def test_two_sweeps_at_once_leave_one_run_per_job(store):
