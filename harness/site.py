@@ -1,7 +1,8 @@
 """What differs between machines, and so never enters a job's id."""
 
 import os
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 
 
@@ -12,6 +13,8 @@ class Site:
     data_root: Path = Path("data")
     download: bool = False
     """Whether missing datasets and pretrained weights may be fetched."""
+    copy_of: Callable[[object], Path | None] = field(default=lambda wanted: None, compare=False, repr=False)
+    """On a worker: the sweep's own copy of a `Data`, decoded, or of weights by name."""
 
 
 def cache_dir(name: str) -> Path:

@@ -28,6 +28,8 @@ def absolute(weights: str | Path) -> str:
 
 def locate(weights: str, site: Site) -> Path:
     """The file that holds the weights. The network is used only if it is absent and downloads are allowed."""
+    if copy := site.copy_of(weights):
+        return copy
     if is_file(weights):
         if not Path(weights).is_file():
             raise InputError(

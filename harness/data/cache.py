@@ -51,6 +51,8 @@ class Dataset:
     train: Split
     val: Split
     test: Split
+    folder: Path
+    """Its files in this node's cache."""
 
     def split(self, name: str) -> Split:
         if name not in SPLITS:
@@ -90,7 +92,7 @@ def load(plan: Plan, size: int, name: str, settings: object) -> Dataset:
             with FileLock(folder.with_suffix(".lock")):
                 if not _is_whole(folder, plan, size):
                     _build(folder, plan, size, name)
-        return _open(folder, size)
+        return open_folder(folder, size)
     except OSError as error:
         raise InputError(f"Could not cache {name}: {error}. Set AEROBUST_CACHE to a folder with room.") from None
 
@@ -146,7 +148,7 @@ def _index(plan: Plan) -> dict[str, object]:
 
 
 @lru_cache(maxsize=8)
-def _open(folder: Path, size: int) -> Dataset:
+def open_folder(folder: Path, size: int) -> Dataset:
     index = json.loads((folder / "index.json").read_bytes())
 
     def split(name: str) -> Split:
@@ -169,4 +171,4 @@ def _open(folder: Path, size: int) -> Dataset:
             difficult=per_image(objects[:, 5].astype(bool)),
         )
 
-    return Dataset(tuple(index["classes"]), *map(split, SPLITS))
+    return Dataset(tuple(index["classes"]), split("train"), split("val"), split("test"), folder)

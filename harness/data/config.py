@@ -215,10 +215,9 @@ class Data(Config):
         return listing
 
     def _own(self, sample: Sample) -> Sample:
-        if not isinstance(sample, Sample):
-            raise InputError(f"{type(self).__name__}.samples must give harness.data.Sample objects, not {sample!r}.")
-        given = [Box(*box) for box in sample.boxes]
-        boxes = [box._replace(**{c: float(getattr(box, c)) for c in Box._fields[1:5]}) for box in given]
+        if not isinstance(sample, Sample) or not all(isinstance(box, Box) for box in sample.boxes):
+            raise InputError(f"{type(self).__name__}.samples must give Sample and Box objects, not {sample!r}.")
+        boxes = [Box(b.label, float(b.x1), float(b.y1), float(b.x2), float(b.y2), b.difficult) for b in sample.boxes]
         return sample._replace(id=str(sample.id), path=Path(sample.path).absolute(), boxes=boxes)
 
     def plan(self, site: Site) -> Plan:
@@ -253,7 +252,7 @@ class Data(Config):
         return dataclasses.replace(planning.make_plan(drawn, also, self._shares, self.reading, listing), found=found)
 
     def classes(self, site: Site) -> tuple[str, ...]:
-        return self._stated_classes or self.plan(site).classes
+        return self._stated_classes or (self.load(site) if site.copy_of(self) else self.plan(site)).classes
 
     def fingerprint(self, site: Site) -> str:
         """A hash of the images drawn, their labels and splits, and the class names."""
@@ -261,6 +260,8 @@ class Data(Config):
 
     def load(self, site: Site) -> Dataset:
         """The decoded dataset. The first call on a node decodes it."""
+        if copy := site.copy_of(self):
+            return cache.open_folder(copy, self.size)
         return cache.load(self.plan(site), self.size, self.name, self.reading)
 
     def gaps(self, site: Site) -> list[str]:
