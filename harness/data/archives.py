@@ -40,7 +40,8 @@ def _members(archive: zipfile.ZipFile | tarfile.TarFile) -> Iterator[_Member]:
 
 def _checked(file: Path, members: Iterator[_Member], folder: Path) -> list[tuple[_Member, Path]]:
     allowed = min(MAX_BYTES, max(MAX_EXPANSION * file.stat().st_size, 2**24))
-    targets, size = [], 0
+    targets: list[tuple[_Member, Path]] = []
+    size = 0
     for member in members:
         name = PurePosixPath(member.name.replace("\\", "/"))
         size += member.size

@@ -52,6 +52,8 @@ def read_imagefolder(root: Path) -> Listing:
         if len(file.folders) > depth and (split or not splits):
             name = file.folders[depth]
             listing.samples.append(_sample(file, depth, spelling.setdefault(name.casefold(), name), split))
+    deep = sorted({file.folders[depth] for file in inside if len(file.folders) > depth + 1})
+    listing.warn("Classes hold further folders; if those are the classes, give the folder just above them", deep)
     if images and not listing.samples:
         raise InputError(f"Expected a folder per class in {root}, but its images lie loose. Move them into folders.")
     return _finished(listing, files)

@@ -26,7 +26,8 @@ def _layout(random: np.random.RandomState, labels: Iterator[str], least: int) ->
         length = random.uniform(0.58, 0.92)
         width, height = (length, length * random.uniform(0.45, 0.65))[:: random.choice((1, -1))]
         x, y = cell % side + random.uniform(0, 1 - width), cell // side + random.uniform(0, 1 - height)
-        boxes.append(Box(next(labels), *(round(value / side, 4) for value in (x, y, x + width, y + height)), False))
+        x1, y1, x2, y2 = (round(value / side, 4) for value in (x, y, x + width, y + height))
+        boxes.append(Box(next(labels), x1, y1, x2, y2))
     return boxes
 
 

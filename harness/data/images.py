@@ -54,7 +54,8 @@ def _reporting(path: Path) -> Iterator[None]:
         raise _too_large(path, "more") from None
     except Exception as error:  # Decoders raise many kinds of error on a damaged file.
         reason = "it is not an image" if isinstance(error, Image.UnidentifiedImageError) else str(error) or repr(error)
-        raise InputError(f"Could not read the image {path}: {reason}. Replace or remove the file.") from None
+        advice = "Run `pip install imagecodecs`" if "'imagecodecs'" in reason else "Replace or remove the file"
+        raise InputError(f"Could not read the image {path}: {reason}. {advice}.") from None
 
 
 def _too_large(path: Path, found: str) -> InputError:
@@ -88,7 +89,7 @@ def _scaled(path: Path, values: np.ndarray, reading: Reading) -> tuple[Image.Ima
     planes, clipped = [], 0
     for band in bands:
         plane = values[..., band - 1].astype(np.float32)
-        clipped += plane.size - np.count_nonzero((plane >= 0) & (plane <= scale))
+        clipped += plane.size - int(np.count_nonzero((plane >= 0) & (plane <= scale)))
         np.nan_to_num(plane, copy=False).clip(0, scale, out=plane)
         plane *= 255 / scale
         planes.append(Image.fromarray(plane.round(out=plane).astype(np.uint8)))

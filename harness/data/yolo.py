@@ -61,8 +61,8 @@ def _names(file: File | None, settings: dict[str, Any], name_lists: Sequence[Fil
         if len(versions) > 1:
             raise InputError(f"{' and '.join(str(one.path) for one in versions.values())} name different classes.")
         names = {str(index): name for index, name in enumerate(next(iter(versions), ()))}
-        if "" in names.values():
-            raise InputError(f"{name_lists[0].path} has a blank line, so its numbering is unclear. Remove the line.")
+        if name_lists and (not names or "" in names.values()):
+            raise InputError(f"{name_lists[0].path} is empty or has a blank line. Give one class on each line.")
     return {index: normal(" ".join(name.split())) for index, name in names.items()}
 
 

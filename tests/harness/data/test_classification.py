@@ -232,3 +232,9 @@ def test_the_command_exits_2_and_imports_nothing_heavy(tmp_path):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "numpy" in imported
     assert imported.isdisjoint({"torch", "ray", "mlflow"})
+
+
+def test_a_folder_too_high_is_warned_of(make, tmp_path, check):
+    make.classes(tmp_path / "own/images", {"a": 2, "b": 2})
+    make.image(tmp_path / "own/figures/plot.png")
+    assert "give the folder just above them (1): images" in check("imagefolder", tmp_path / "own")["warnings"][0]
