@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import signal
 from pathlib import Path
 
 from harness.arguments import fraction, positive
@@ -34,6 +35,7 @@ def main() -> int:
     options = parser().parse_args()
     address = options.address or os.environ.get("RAY_ADDRESS") or None
     options.address = None if address == "local" else address
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     cluster.prepare(options.address)
 
     from harness.graph.driver import sweep

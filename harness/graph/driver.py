@@ -4,11 +4,13 @@ import json
 import sys
 import time
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Collection
 from contextlib import redirect_stdout
+from dataclasses import replace
 
 from harness import data
 from harness.errors import FAILED, InputError
+from harness.graph import cluster
 from harness.graph.dry_run import describe_plan
 from harness.graph.graph import Node, preflight, stored
 from harness.graph.loading import load_space
@@ -16,10 +18,12 @@ from harness.graph.plan import Plan, make_plan, merged
 from harness.graph.resources import Request
 from harness.graph.runner import Outcome, Runner
 from harness.graph.user_code import UserCode
+from harness.results.layout import StoredTable
 from harness.results.mirror import Mirror
 from harness.results.render import render
+from harness.results.report import write_report
 from harness.results.scoring import ScoredTable, score_tables
-from harness.results.store import Store
+from harness.results.store import Store, table_jobs
 from harness.site import Site, cache_dir
 
 
@@ -39,15 +43,13 @@ def sweep(options: Namespace) -> int:
     if options.dry_run:
         print(json.dumps(_counts(plan, len(done), Outcome())) if options.json else describe_plan(plan, done))
         return 0
-    todo = [node for node in plan.nodes if node.id not in done]
-    _note(f"{len(plan.nodes)} jobs: {len(done)} stored, {len(todo)} to run.")
-    preflight((node.job for node in todo), site)
-    for node in todo:  # A result made from a parent that is about to be redone must not show meanwhile.
-        store.retract(node.id)
+    _note(f"{len(plan.nodes)} jobs: {len(done)} stored, {len(plan.nodes) - len(done)} to run.")
+    if options.address and len(done) < len(plan.nodes):
+        cluster.check_address(options.address)
+    preflight((node.job for node in plan.nodes if node.id not in done), site)
+    todo = _to_run(plan.nodes, done, store)
     whole = [merged(table, store.table(table.name), plan.layouts[table.name]) for table in plan.tables]
-    for table in whole:
-        store.write_table(table)
-
+    record(whole, plan.nodes, store)
     mirror = Mirror(store, options.tracking_uri)
 
     def publish() -> list[ScoredTable]:
@@ -55,16 +57,23 @@ def sweep(options: Namespace) -> int:
         mirror.tables(scored)
         return scored
 
+    request = Request(options.cpus_per_job, options.gpus_per_job, options.max_concurrent)
+    log = (store.files.local / "logs" if store.files.local else cache_dir("logs")) / time.strftime("%Y%m%d-%H%M%S.log")
+    runner = Runner(store, site, mirror, code, request, options.address, log, publish, _timed(whole))
     try:
         mirror.sync([node.id for node in plan.nodes], plan.table_tags())
-        outcome = _run(plan.nodes, todo, store, site, mirror, code, options, publish) if todo else Outcome()
-        scored = publish()
-        cached = len(done.keys() - outcome.ran)
+        outcome, scored = _run(runner, plan.nodes, todo)
+        if outcome.fatal:
+            mirror.abort()
+            _note(f"error: {outcome.fatal}")
+            return FAILED
+        cached = len(plan.nodes) - len(outcome.ran) - len(outcome.failures) - outcome.blocked
         print(json.dumps(_counts(plan, cached, outcome)) if options.json else render(scored, "text"), flush=True)
         warning = mirror.close()
     except BaseException:
         mirror.abort()
         raise
+    _note(f"Report: {write_report(store, scored)}")
     _note(warning or f"MLflow: {mirror.ui_command()}")
     for failure in outcome.failures[:5]:
         _note(f"\nFailed: {failure.job.name} ({failure.job.id})\n{failure.traceback.rstrip()}")
@@ -76,22 +85,51 @@ def sweep(options: Namespace) -> int:
     return FAILED if outcome.failures else 0
 
 
-def _run(
-    nodes: list[Node],
-    todo: list[Node],
-    store: Store,
-    site: Site,
-    mirror: Mirror,
-    code: UserCode,
-    options: Namespace,
-    publish: Callable[[], object],
-) -> Outcome:
-    log = (store.files.local / "logs" if store.files.local else cache_dir("logs")) / time.strftime("%Y%m%d-%H%M%S.log")
-    _note(f"Starting Ray. Its log: {log}")
-    request = Request(options.cpus_per_job, options.gpus_per_job, options.max_concurrent)
-    publish()
-    workers_site = Site(site.data_root)  # The checks have fetched all that is needed.
-    return Runner(store, workers_site, mirror, code, request, options.address, log, publish).run(nodes, todo)
+def _to_run(nodes: list[Node], done: Collection[str], store: Store) -> list[Node]:
+    """The jobs that are not stored. A result made from a parent that is about to be redone must not show meanwhile."""
+    if stale := store.results(node.id for node in nodes if node.id not in done):
+        done = stored(nodes, store)  # Another sweep may just have finished them.
+        for job_id in stale.keys() - done.keys():
+            store.retract(job_id, stale[job_id].manifest.attempt)
+    return [node for node in nodes if node.id not in done]
+
+
+def record(tables: list[StoredTable], nodes: list[Node], store: Store) -> None:
+    """Store the tables, and which jobs they rest on, so that cleaning spares what an unfinished one will need."""
+    for table in tables:
+        needed, parents = table_jobs(table), {}
+        for node in reversed(nodes):
+            if node.id in needed and node.parents:
+                parents[node.id] = [parent.id for parent in node.parents]
+                needed.update(parents[node.id])
+        store.add_needs(table.name, parents)
+        store.write_table(table)
+
+
+def _timed(tables: list[StoredTable]) -> set[str]:
+    scores = (score for table in tables for cell in table.cells for score in cell.scores)
+    return {job for score in scores if score.metric.endswith("_time") for job in score.jobs}
+
+
+def _run(runner: Runner, nodes: list[Node], todo: list[Node]) -> tuple[Outcome, list[ScoredTable]]:
+    """Run the jobs and score the tables. If a stored file turns out to be damaged, its job is redone, once."""
+    store, outcome, redone = runner.store, Outcome(), set[str]()
+    while True:
+        if todo:
+            _note(f"{'Joining' if runner.address else 'Starting'} Ray. Its log: {runner.log}")
+            runner.publish()
+            latest = runner.run(nodes, todo)
+            outcome = replace(latest, ran=outcome.ran | latest.ran)
+            if outcome.fatal:
+                return outcome, []
+        scored = runner.publish()
+        if not (damaged := (store.damaged & {node.id for node in nodes}) - redone):
+            failed = {failure.job.id for failure in outcome.failures}
+            return replace(outcome, ran=outcome.ran - failed), scored
+        _note(f"Redoing {', '.join(sorted(damaged))}: a stored file is missing or damaged.")
+        redone |= damaged
+        todo = _to_run(nodes, stored(nodes, store), store)
+        preflight((node.job for node in todo), runner.site)
 
 
 def _counts(plan: Plan, cached: int, outcome: Outcome) -> dict[str, object]:

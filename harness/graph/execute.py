@@ -16,6 +16,7 @@ from harness.config import digest
 from harness.errors import InputError, StoreError
 from harness.graph.graph import Node, stored
 from harness.graph.job import Job
+from harness.redact import redacted
 from harness.results.layout import CONFIG, CURVES, ENVIRONMENT, Failure, JobInfo, Manifest
 from harness.results.store import DamagedError, Result, Store
 from harness.site import Site
@@ -35,8 +36,28 @@ class Task:
 
     @classmethod
     def of(cls, node: Node, store: Store, site: Site, threads: int, shared_device: bool) -> "Task":
-        parents = tuple(zip(dict.fromkeys(node.job.parents()), node.info.parents, strict=True))
-        return cls(node.job, node.info, parents, store, site, threads, shared_device)
+        return cls(node.job, node.info, parents_of(node), store, site, threads, shared_device)
+
+
+@dataclass(frozen=True)
+class Ended:
+    """How a job ended. Tune flattens dicts in a result, but passes objects on whole."""
+
+    seconds: float = 0.0
+    failure: Failure | None = None
+    damaged: str | None = None
+    """The parent whose files turned out to be damaged."""
+    out_of_memory: bool = False
+    """On the GPU."""
+    fatal: str | None = None
+    """Why no other job could succeed either."""
+    spent: bool = False
+    """Whether the worker must not be given another job."""
+
+
+def parents_of(node: Node) -> tuple[tuple[Job, str], ...]:
+    """Each parent as the job names it, with its id."""
+    return tuple(zip(dict.fromkeys(node.job.parents()), node.info.parents, strict=True))
 
 
 @cache
@@ -56,6 +77,10 @@ def execute(task: Task, on_log: Callable[[dict[str, float]], None] = lambda poin
         if (parent := task.store.result(job_id)) is None:
             raise DamagedError(job_id, "manifest.json")
         parents[job] = parent
+    digests = {parent.manifest.job.id: parent.manifest.digest for parent in parents.values()}
+    earlier = task.store.result(task.info.id)
+    if earlier and earlier.manifest.parents == digests and task.store.intact(earlier):
+        return earlier  # From another sweep, or from a worker that was lost just after it finished.
     reset_torch(task.info.seed, task.threads)
     device, started, attempt = pick_device(), time.time(), uuid.uuid4().hex[:12]
     with tempfile.TemporaryDirectory(prefix="aerobust-job-") as folder:
@@ -70,7 +95,7 @@ def execute(task: Task, on_log: Callable[[dict[str, float]], None] = lambda poin
         job=task.info,
         attempt=attempt,
         files=files,
-        parents={parent.manifest.job.id: parent.manifest.digest for parent in parents.values()},
+        parents=digests,
         digest=digest({name: file.sha256 for name, file in files.items()}),
         started=started,
         seconds=time.time() - started,
@@ -85,10 +110,12 @@ def execute(task: Task, on_log: Callable[[dict[str, float]], None] = lambda poin
     return task.store.commit(manifest)
 
 
-def failure_of(info: JobInfo, error: BaseException) -> Failure:
+def failure_of(info: JobInfo, error: BaseException, *uris: str) -> Failure:
+    """The error as it is stored, without the credentials of the environment or of `uris`."""
     for_users = isinstance(error, InputError | StoreError | DamagedError)
     message = str(error) if for_users else f"{type(error).__name__}: {error}"
-    return Failure(job=info, time=time.time(), message=message, traceback="".join(traceback.format_exception(error)))
+    trace = "".join(traceback.format_exception(error))
+    return Failure(job=info, time=time.time(), message=redacted(message, *uris), traceback=redacted(trace, *uris))
 
 
 def run_here(nodes: list[Node], store: Store, site: Site, threads: int) -> dict[str, Result]:

@@ -5,10 +5,11 @@ import shutil
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TextIO
 
+from harness.errors import StoreError
 from harness.graph.estimate import Pace, duration
 from harness.graph.frontier import Frontier
 from harness.graph.graph import Node
@@ -50,7 +51,7 @@ class Progress:
             counts += [f"{len(self.running)} running", f"{frontier.unsettled - len(self.running)} waiting"]
         if frontier.failed:
             counts += [f"{len(frontier.failed)} failed", f"{len(frontier.blocked)} blocked"]
-        if frontier.unsettled:
+        if frontier.unsettled and not final:
             counts.append(f"about {duration(self._seconds_left(now))} left")
         names = "; ".join(node.info.name for node in list(self.running)[:2])
         line = f"[{duration(now - self._began)}] {', '.join(counts)}{f': {names}' if names else ''}"
@@ -71,17 +72,22 @@ class Progress:
 @contextmanager
 def chatter_to(log: Path) -> Iterator[TextIO]:
     """Send all that this process and its children print to a log. Yields the real standard error."""
-    log.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        log.parent.mkdir(parents=True, exist_ok=True)
+        file = log.open("ab")
+    except OSError as error:
+        raise StoreError(f"Could not write the log: {error}. Free some space or restore access.") from None
     sys.stdout.flush()
     saved = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
-    with log.open("ab") as file, os.fdopen(os.dup(2), "w", errors="replace") as terminal:
+    with file, os.fdopen(os.dup(2), "w", errors="replace") as terminal:
         for descriptor in saved:
             os.dup2(file.fileno(), descriptor)
         try:
             yield terminal
         finally:
-            sys.stdout.flush()
-            sys.stderr.flush()
+            for stream in (sys.stdout, sys.stderr):
+                with suppress(OSError):  # The log's disk may be full.
+                    stream.flush()
             for descriptor, original in saved.items():
                 os.dup2(original, descriptor)
                 os.close(original)

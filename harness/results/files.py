@@ -5,7 +5,7 @@ import os
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -13,8 +13,14 @@ import pyarrow as pa
 from pyarrow import fs
 
 from harness.errors import InputError, StoreError
+from harness.redact import redacted, without_credentials
+from harness.site import cache_dir
 
 T = TypeVar("T")
+
+CACHED_FROM_BYTES = 2**18
+"""Files of a remote store are kept on this node from this size up. Smaller ones cost one round trip anyway."""
+CACHE_BYTES = 10 * 2**30
 
 
 class Files:
@@ -25,7 +31,8 @@ class Files:
         try:
             found = fs.FileSystem.from_uri(location) if "://" in location else (fs.LocalFileSystem(), location)
         except (pa.ArrowException, OSError) as error:
-            raise InputError(f"--storage must be a folder or a URI such as s3://bucket/runs: {error}") from None
+            reason = redacted(str(error), location)
+            raise InputError(f"--storage must be a folder or a URI such as s3://bucket/runs: {reason}") from None
         self.system, self.root = found[0], found[1].rstrip("/")
         self.local = Path(self.root) if isinstance(self.system, fs.LocalFileSystem) else None
         """The root, if it is a folder on this machine."""
@@ -36,9 +43,10 @@ class Files:
             yield
         except OSError as error:
             raise StoreError(
-                f"Could not {action} {path} in the store {self.location}: {error}. "
+                f"Could not {action} {path} in the store {without_credentials(self.location)}: "
+                f"{redacted(str(error), self.location).rstrip('.')}. "
                 "Finished jobs are safe. Free some space or restore access, then run the same command again."
-            ) from error
+            ) from None
 
     def read(self, path: str) -> bytes | None:
         """The file's content, or None if there is no such file."""
@@ -46,16 +54,21 @@ class Files:
             try:
                 with self.system.open_input_stream(f"{self.root}/{path}", compression=None) as stream:
                     return bytes(stream.read())
-            except FileNotFoundError:
+            except (FileNotFoundError, NotADirectoryError):
                 return None
 
     def read_checked(self, path: str, sha256: str) -> bytes | None:
-        """The file's content, or None unless it has this checksum."""
-        content = self.read(path)
-        return content if content is not None and hashlib.sha256(content).hexdigest() == sha256 else None
+        """The file's content, or None unless it has this checksum. A node fetches a large remote file once."""
+        if not self.local and (content := _from_cache(sha256)) is not None:
+            return content
+        content = checked(self.read(path), sha256)
+        if not self.local and content is not None and len(content) >= CACHED_FROM_BYTES:
+            _to_cache(sha256, content)
+        return content
 
     def matches(self, path: str, sha256: str) -> bool:
-        return self.read_checked(path, sha256) is not None
+        """Whether the store's own copy has this checksum."""
+        return checked(self.read(path), sha256) is not None
 
     def write(self, path: str, content: bytes, keep_existing: bool = False) -> bool:
         """Write a file. With `keep_existing`, return False instead if there is one."""
@@ -100,11 +113,39 @@ class Files:
             return list(pool.map(function, items))
 
 
+def checked(content: bytes | None, sha256: str) -> bytes | None:
+    return content if content is not None and hashlib.sha256(content).hexdigest() == sha256 else None
+
+
+def _from_cache(sha256: str) -> bytes | None:
+    try:
+        path = cache_dir("stored") / sha256
+        os.utime(path)
+        return checked(path.read_bytes(), sha256)
+    except OSError:
+        return None
+
+
+def _to_cache(sha256: str, content: bytes) -> None:
+    """Keep a file, and drop those used longest ago once the cache is full."""
+    with suppress(OSError):  # A full disk, or another worker tidying, only means fetching it again.
+        folder, total = cache_dir("stored"), 0
+        _write_local(folder / sha256, content, keep_existing=False)
+        found = {path: path.stat() for path in folder.iterdir()}
+        for path in sorted(found, key=lambda path: -found[path].st_mtime_ns):
+            total += found[path].st_size
+            if total > CACHE_BYTES:
+                path.unlink()
+
+
 def _write_local(path: Path, content: bytes, keep_existing: bool) -> bool:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        partial.write_bytes(content)
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())  # Or a power cut could leave the name with no content behind it.
         if not keep_existing:
             partial.replace(path)
             return True

@@ -1,16 +1,20 @@
 """The result store: one folder per job, on any `pyarrow.fs` URI.
 
-    jobs/<id>/<attempt>/...     the files of one attempt
-    jobs/<id>/manifest.json     written last; names the attempt that counts
-    jobs/<id>/failure.json      why the latest attempt failed
-    jobs/<id>/checkpoint        where an unfinished training got to
-    tables/<name>.json          which jobs fill which cells
+jobs/<id>/<attempt>/...     the files of one attempt
+jobs/<id>/manifest.json     written last; names the attempt that counts
+jobs/<id>/failure.json      why the latest attempt failed
+jobs/<id>/checkpoint        where an unfinished training got to
+tables/<name>.json          which jobs fill which cells
+needs/<name>.json           the parents of those jobs, finished or not
+inputs/<key>/...            decoded datasets and pretrained weights, for the nodes of a cluster
+running/<token>             a sweep that is using the store
 """
 
 import hashlib
 import json
 import posixpath
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -19,7 +23,8 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 from pydantic import ValidationError
 
-from harness.errors import InputError
+from harness.errors import InputError, StoreError
+from harness.redact import without_credentials
 from harness.results.files import Files
 from harness.results.layout import FORMAT, RECORDS, WEIGHTS, Failure, Manifest, StoredFile, StoredTable
 
@@ -40,7 +45,7 @@ class DamagedError(Exception):
 
 @dataclass(frozen=True)
 class Result:
-    """A finished job. Every read is checked against the manifest."""
+    """A finished job. Every read is checked against the manifest, and a job with a damaged file stops counting."""
 
     store: "Store"
     manifest: Manifest
@@ -51,6 +56,9 @@ class Result:
     def read(self, name: str) -> bytes:
         content = self.store.files.read_checked(self.path(name), self.manifest.files[name].sha256)
         if content is None:
+            self.store.damaged.add(self.manifest.job.id)
+            with suppress(StoreError):  # A reader may have no right to write.
+                self.store.retract(self.manifest.job.id, self.manifest.attempt)
             raise DamagedError(self.manifest.job.id, name)
         return content
 
@@ -68,11 +76,20 @@ class Result:
         return load(self.read(name))
 
 
+def table_jobs(table: StoredTable) -> set[str]:
+    """The jobs that fill a table's cells or draw its figures."""
+    return {*table.figure_jobs, *(job for cell in table.cells for score in cell.scores for job in score.jobs)}
+
+
 class Store:
     """Finished jobs and the tables that they fill."""
 
     def __init__(self, location: str | Path) -> None:
         self.location = str(location) if "://" in str(location) else str(Path(location).expanduser().absolute())
+        self.shown = without_credentials(self.location)
+        """The location for messages. `location` itself may hold a password."""
+        self.damaged: set[str] = set()
+        """The jobs in which reading has found a damaged file."""
 
     def __reduce__(self) -> tuple[type["Store"], tuple[str]]:
         return Store, (self.location,)
@@ -131,9 +148,10 @@ class Store:
             self.files.delete(f"{folder}/{leftover}")
         return Result(self, manifest)
 
-    def retract(self, job_id: str) -> None:
-        """Stop counting a job as done. Its files stay until the store is cleaned."""
-        self.files.delete(f"jobs/{job_id}/manifest.json")
+    def retract(self, job_id: str, attempt: str | None = None) -> None:
+        """Stop counting a job as done, unless `attempt` has been replaced. Its files stay until a cleaning."""
+        if attempt is None or ((current := self.result(job_id)) and current.manifest.attempt == attempt):
+            self.files.delete(f"jobs/{job_id}/manifest.json")
 
     def write_failure(self, failure: Failure) -> None:
         self.files.write(f"jobs/{failure.job.id}/failure.json", failure.model_dump_json().encode())
@@ -152,6 +170,17 @@ class Store:
     def table_names(self) -> list[str]:
         return sorted(Path(path).stem for path in self.files.listing("tables") if path.endswith(".json"))
 
+    def needs(self, table: str) -> dict[str, list[str]]:
+        """The parents of each job that the table was planned with."""
+        try:
+            return dict(json.loads(self.files.read(f"needs/{table}.json") or b"{}"))
+        except (ValueError, TypeError):
+            return {}
+
+    def add_needs(self, table: str, parents: dict[str, list[str]]) -> None:
+        if not parents.keys() <= (known := self.needs(table)).keys():
+            self.files.write(f"needs/{table}.json", json.dumps(known | parents).encode())
+
     def _parse(self, path: str, kind: Any) -> Any:
         content = self.files.read(path)
         if content is None:
@@ -161,7 +190,7 @@ class Store:
             version = fields.get("format", FORMAT) if isinstance(fields, dict) else FORMAT
             if isinstance(version, int) and version > FORMAT:
                 raise InputError(
-                    f"{self.location}/{path} has format {version}, but this version reads up to {FORMAT}. "
+                    f"{self.shown}/{path} has format {version}, but this version reads up to {FORMAT}. "
                     "Upgrade aerobust, or use another --storage."
                 )
             return kind.model_validate(fields)
