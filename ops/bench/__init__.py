@@ -1,0 +1,1 @@
+"""Our speed against the tools that researchers use now."""
