@@ -54,7 +54,7 @@ def _table(options: Namespace, site: Site) -> Table:
     if stored and any(getattr(options, name) for name in ("weights", "normalize", "mean", "std", "classes")):
         raise InputError("A stored job has its own weights, normalisation and classes. Drop those options.")
     if (stored and MODEL not in stored.manifest.files) or options.model.endswith(".py"):
-        raise InputError("DETECTOR")
+        return _detector_table(options, site, stored)
     model = _stored(options, site, stored) if stored else _existing(options, site)
     return audit_table(
         TABLE,
@@ -65,6 +65,37 @@ def _table(options: Namespace, site: Site) -> Table:
         queries=options.queries,
         images=options.images,
     )
+
+
+def _detector_table(options: Namespace, site: Site, stored: Result | None) -> Table:
+    from detection import jobs, outside, tables
+    from detection.jobs.train import DETECTOR
+
+    if stored:
+        if DETECTOR not in stored.manifest.files:
+            raise InputError(f"Expected a classifier or a detector, but {options.model} is {stored.manifest.job.name}.")
+        data = _data(options, site, options.size or stored.json(DETECTOR)["size"], "voc", stored)
+        model: Any = jobs.StoredDetector(data=data, storage=stored.store.location, job=stored.manifest.job.id)
+    else:
+        if not options.weights:
+            raise InputError("An mmdet config needs --weights. For a classifier in a file, write FILE.py:FUNCTION.")
+        if options.normalize or options.mean or options.std:
+            raise InputError("A detector's normalisation is read from its config. Drop --normalize, --mean and --std.")
+        classes = _classes(options, _data(options, site, 300, "voc"), site)
+        size = outside.read_config(options.model, classes, options.size)["size"]
+        data = _data(options, site, size, "voc")
+        model = jobs.ExistingDetector(data=data, config=options.model, weights=options.weights, classes=classes)
+    title = f"Audit on {data.name} at {data.size} px"
+    steps = options.steps or 20
+    return tables.audit_table(
+        TABLE, {options.model: model}, options.eps, title=title, steps=steps, images=options.images
+    )
+
+
+def _classes(options: Namespace, data: Data, site: Site) -> tuple[str, ...] | None:
+    if options.classes == "sorted":
+        return tuple(sorted(data.classes(site)))
+    return tuple(name.strip() for name in options.classes.split(",")) if options.classes else None
 
 
 def _stored(options: Namespace, site: Site, result: Result) -> ModelJob:
@@ -80,10 +111,7 @@ def _existing(options: Namespace, site: Site) -> ModelJob:
     mean, std = NORMALIZATIONS.get(options.normalize, (options.mean, options.std))
     stated = outside.stated_in(pretrained.locate(options.weights, site)) if options.weights else {}
     data = _data(options, site, options.size or stated.get("size", 224), "imagefolder")
-    if options.classes == "sorted":
-        classes = sorted(data.classes(site))
-    else:
-        classes = options.classes and [name.strip() for name in options.classes.split(",")]
+    classes = _classes(options, data, site)
     arch = outside.imported(options.model) if ":" in options.model else options.model
     return Existing(data=data, arch=arch, weights=options.weights, mean=mean, std=std, classes=classes)
 

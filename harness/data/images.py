@@ -54,8 +54,7 @@ def _reporting(path: Path) -> Iterator[None]:
         raise _too_large(path, "more") from None
     except Exception as error:  # Decoders raise many kinds of error on a damaged file.
         reason = "it is not an image" if isinstance(error, Image.UnidentifiedImageError) else str(error) or repr(error)
-        advice = "Run `pip install imagecodecs`" if "'imagecodecs'" in reason else "Replace or remove the file"
-        raise InputError(f"Could not read the image {path}: {reason}. {advice}.") from None
+        raise InputError(f"Could not read the image {path}: {reason}. Replace or remove the file.") from None
 
 
 def _too_large(path: Path, found: str) -> InputError:

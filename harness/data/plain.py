@@ -53,7 +53,15 @@ def _parse_ucas(path: Path) -> Annotation:
         label = words.pop(0) if words[0].isalpha() and len(words) == 14 else ""
         if len(words) != 13:
             raise InputError(f"{where}: expected 13 numbers with spaces or tabs between, but found {len(words)}.")
-        boxes.append(pairing.enclosing(label, [number(word, where) for word in words][:8]))
+        *corners, _, left, top, width, height = (number(word, where) for word in words)
+        box = pairing.enclosing(label, corners)
+        # The line's upright box is only near the corners' own, but far from it if the columns are in another order.
+        if not (box.x1 <= left + width / 2 <= box.x2 and box.y1 <= top + height / 2 <= box.y2):
+            raise InputError(
+                f"{where}: expected four corners, an angle, and left, top, width and height of the same object, "
+                "but the corners and the box lie apart. Restore the order of the columns."
+            )
+        boxes.append(box)
     return Annotation(boxes)
 
 

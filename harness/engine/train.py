@@ -37,6 +37,19 @@ def derived_seed(*keys: object) -> int:
     return int(digest(keys)[:8], 16)
 
 
+def _lay_out(conv: nn.Conv2d) -> None:
+    """Channels last, which is faster. But in that layout oneDNN's weight gradient for a strided 1x1 convolution
+    of under 8 channels writes out of bounds (torch 2.14, AVX2), so such a layer gets its input channels first."""
+    if conv.kernel_size == (1, 1) and conv.stride != (1, 1) and conv.in_channels < 8:
+        conv.register_forward_pre_hook(_channels_first)
+    else:
+        conv.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def _channels_first(conv: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor]:
+    return (inputs[0].contiguous(),)
+
+
 class Run:
     """One training in progress: what a method's loss can use."""
 
@@ -44,7 +57,7 @@ class Run:
         self.model = model.to(device)
         for module in model.modules():
             if isinstance(module, nn.Conv2d):
-                module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+                _lay_out(module)
         self.recipe, self.device, self.seed = recipe, device, seed
         self.extras = nn.ModuleDict()
         """Modules that train with the model and are dropped afterwards, such as projection heads."""

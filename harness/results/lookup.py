@@ -21,14 +21,14 @@ def find_model(name: str, store: Store) -> Result:
     if len(models) == 1:
         return next(iter(models.values()))
     if not models:
-        raise InputError(f"No finished model in {store.location} is called {name}. Give a job's id, or TABLE/METHOD.")
+        raise InputError(f"No finished model in {store.shown} is called {name}. Give a job's id, or TABLE/METHOD.")
     listed = "\n".join(f"  {job}  {model.manifest.job.name}" for job, model in list(models.items())[:20])
     raise InputError(f"{name} matches {len(models)} models. Give one of their ids:\n{listed}")
 
 
 def _in_table(name: str, method: str, store: Store) -> list[str]:
     if name not in store.table_names() or (table := store.table(name)) is None:
-        raise unknown(f"table in {store.location}:", name, store.table_names())
+        raise unknown(f"table in {store.shown}:", name, store.table_names())
     jobs = [score.jobs[0] for cell in table.cells if cell.labels.get("method") == method for score in cell.scores]
     if not jobs:
         raise unknown("method", method, (cell.labels.get("method", "") for cell in table.cells))

@@ -136,3 +136,14 @@ def test_a_stored_model_is_audited_on_unseen_images_and_exports_to_plain_pytorch
     assert float(evaluate("test_resnet --weights out/model.safetensors")["clean"]["value"]) == 100
     with pytest.raises(InputError, match="not an empty folder"):
         export(result, tmp_path / "out")
+
+
+def test_a_stored_detector_is_audited(evaluate):
+    from detection.demo import clean
+
+    job = clean.replace(data=clean.data.replace(total=20), recipe=clean.recipe.replace(steps=2))
+    cells = evaluate(f"{run_job(job, 'runs').manifest.job.id} --data harbours --size 64")
+    assert {cell["metric"] for cell in cells.values()} == {"mAP"}
+    assert float(cells["worst_case"]["value"]) <= float(cells["clean"]["value"])
+    with pytest.raises(InputError, match="needs --weights"):
+        evaluate("net.py")

@@ -29,7 +29,7 @@ class Faulty(Method):
         from beside import weight
         return weight() * training.model(batch.images).square().mean()
 
-model, recipe = Classifier(width=4, weights=None), Recipe(lr=0.01, epochs=2, batch_size=8)
+model, recipe = Classifier(width=8, weights=None), Recipe(lr=0.01, epochs=2, batch_size=8)
 photos = Train(data=Data(name="photos", format="imagefolder", path="photos", size=16), model=model, recipe=recipe)
 scenes = photos.replace(data=Data(name="scenes", size=16, per_class=10))
 attacks = grid(PGD, eps=tune.grid_search([0, 8 / 255]), step_size=0.01, steps=2)
@@ -138,7 +138,7 @@ def edit(old, new):
         (edit("8 / 255", "8"), [], "line 21: PGD.eps=8"),
         (edit("epochs=", "epoch="), [], "Did you mean 'epochs'"),
         (edit("tables = [", "tables = "), [], "SyntaxError"),
-        (edit("width=4, weights=None", 'weights="timm/absent.in1k"'), [], "--download"),
+        (edit("width=8, weights=None", 'weights="timm/absent.in1k"'), [], "--download"),
         (lambda project: (project / "space.py").unlink(), [], "no file space.py"),
         (lambda project: None, ["--only", "owm"], "Did you mean 'own'"),
         (lambda project: None, ["--seeds", "0"], "at least 1"),

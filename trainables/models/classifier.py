@@ -112,7 +112,7 @@ class Classifier(Config):
             raise InputError(f"Expected logits of shape (2, 5) from {self.label} for 2 images and 5 classes: {shape}.")
 
     def smoke(self) -> Self:
-        return self.replace(weights=None, width=4 if self.from_timm and self.arch in RESNETS else None)
+        return self.replace(weights=None, width=8 if self.from_timm and self.arch in RESNETS else None)
 
     def gflop(self, size: int) -> float:
         """Of one image's forward pass, roughly. Narrow layers run far from a processor's peak, hence the floor."""

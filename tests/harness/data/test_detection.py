@@ -289,3 +289,10 @@ def test_a_subclass_with_boxes(make, site, tmp_path):
             yield Sample("a", make.image(tmp_path / "a.png", (40, 20)), boxes=[Box("x", *np.array([10, 5, 30, 15]))])
 
     assert only_boxes(Mine(name="mine"), site) == [[20, 20, 60, 60]]
+
+
+def test_ucas_aod_columns_in_another_order_are_refused(make, site, tmp_path):
+    make.image(tmp_path / "ucas_aod/CAR/P0001.png", (400, 200))
+    make.text(tmp_path / "ucas_aod/CAR/P0001.txt", "20 30 100 300 0 120 300 120 330 100 330 100 300\n")
+    with pytest.raises(InputError, match="order of the columns"):
+        Data(name="ucas_aod").listing(site)
