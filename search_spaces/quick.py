@@ -17,10 +17,10 @@ standard = Train(
     model=Classifier(arch="resnet18"),
     recipe=Recipe(optimizer="adam", lr=1e-4, epochs=5),
 )
-# So short a training learns robustness only with BatchNorm's statistics frozen, or with a far higher rate.
+# The paper's rate of 1e-4 learns robustness too slowly for so short a training.
 defended = standard.replace(
     method=PGDTraining(attack=PGD(eps=4 / 255, step_size=0.004, steps=5), clean_share=0.5),
-    recipe=Recipe(optimizer="adam", lr=1e-4, epochs=10, freeze_bn=True),
+    recipe=Recipe(optimizer="adam", lr=1e-3, epochs=8, schedule="cosine"),
 )
 attacks = grid(PGD, eps=tune.grid_search([4 / 255, 8 / 255, 16 / 255]), step_size=0.004, steps=20)
 

@@ -1,7 +1,7 @@
 """A fast, frozen copy of any network, for gradients with respect to its input."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -26,7 +26,8 @@ def held_still(model: nn.Module) -> Iterator[None]:
     trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
     try:
         if training:
-            model.eval()
+            with suppress(NotImplementedError):  # A model from torch.export keeps the mode it was exported in.
+                model.eval()
         for parameter in trainable:
             parameter.requires_grad_(False)
         yield
