@@ -42,7 +42,7 @@ class Bench:
     def sizes(self) -> tuple[Size, ...]:
         """The small and the large input of the classification cases."""
         if self.tiny:
-            return (Size("resnet18", 16, width=4),)
+            return (Size("resnet18", 16, width=8),)
         if self.on_gpu:
             return Size("resnet18", 224), Size("resnet50", 224)
         return Size("resnet18", 64), Size("resnet18", 112)
