@@ -13,7 +13,7 @@ from PIL import Image
 
 from harness.results.grid import printable
 
-STYLE = {
+STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # A label may hold dollar signs.
     "text.usetex": False,
     "font.size": 9,
@@ -47,8 +47,8 @@ def _short(label: str, longest: int = 32) -> str:
 def _shade(axes: Axes, shares: np.ndarray, texts: list[list[str]], rows: list[str], columns: list[str]) -> None:
     """A matrix of labelled squares, darker where `shares` is nearer to 1."""
     axes.imshow(shares, cmap="Blues", vmin=-0.05, vmax=1.05, aspect="auto")
-    slanted = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if max(map(len, columns)) > 6 else {}
-    axes.set_xticks(range(len(columns)), map(_short, columns), **slanted)
+    slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+    axes.set_xticks(range(len(columns)), map(_short, columns), **(slant if max(map(len, columns)) > 6 else {}))
     axes.set_yticks(range(len(rows)), map(_short, rows))
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)

@@ -44,6 +44,8 @@ def printable(text: str) -> str:
 def number(cell: ScoredCell) -> str:
     if cell.value is None:
         return EMPTY
+    if cell.ci_low is None and 0 < abs(cell.value) < 1:  # Not a score: a learning rate, say.
+        return f"{cell.value:.3g}"
     return f"{cell.value:.0f}" if cell.measures == "support" else f"{cell.value:z.2f}"
 
 

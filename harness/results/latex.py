@@ -1,14 +1,15 @@
 """Scored tables as booktabs LaTeX. The output compiles by itself, and can be `\\input` into a paper."""
 
 import itertools
+import math
 import unicodedata
 from collections.abc import Sequence
 
 from harness.results.grid import Entry, Grid, Row, printable
 from harness.results.scored import ScoredTable
 
-ROWS = 32
-"""In one float. A longer table is continued in another."""
+ROWS = 22
+"""In one float. A longer table is cut into equal parts."""
 
 _START = r"""% Compile this file, or \input it into a document that uses the packages booktabs and graphicx.
 \expandafter\ifx\csname @nodocument\endcsname\relax\def\aerobustnext{\let\aerobustend\relax}\else
@@ -32,7 +33,7 @@ _ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030
 def _character(char: str) -> str:
     if char in _SYMBOLS or char.isascii():
         return _SYMBOLS.get(char, char)
-    base, *accents = unicodedata.normalize("NFD", char)
+    base, *accents = list(unicodedata.normalize("NFD", char))
     if base.isascii() and base.isalpha() and len(accents) == 1 and accents[0] in _ACCENTS:
         return f"\\{_ACCENTS[accents[0]]}{{{base}}}"
     return f"{{[}}U+{ord(char):04X}{{]}}"  # pdfLaTeX has no glyph, and would stop.
@@ -95,8 +96,9 @@ def _table(grid: Grid) -> str:
         notes.append("Published values are in parentheses.")
     notes += [f"({mark}) {text}" for mark, text in grid.footnotes.items()]
     notes += [f"{mark} {text}" for mark, text in grid.flags.items()]
-    for start in range(0, len(grid.rows), ROWS):
-        last = start + ROWS >= len(grid.rows)
+    size = math.ceil(len(grid.rows) / math.ceil(len(grid.rows) / ROWS)) if grid.rows else 1
+    for start in range(0, len(grid.rows), size):
+        last = start + size >= len(grid.rows)
         lines = [
             r"\begin{table}[htbp]\centering\small",
             f"\\caption{{{escape(f'{table.title} ({table.name})')}{', continued' if start else ''}}}\\smallskip",
@@ -105,7 +107,7 @@ def _table(grid: Grid) -> str:
             f"\\begin{{tabular}}{{{'l' * len(grid.row_axes)}{'c' * len(grid.columns)}}}",
             r"\toprule",
             *_header(grid),
-            *_body(grid, grid.rows[start : start + ROWS]),
+            *_body(grid, grid.rows[start : start + size]),
             r"\bottomrule",
             r"\end{tabular}}",
             r"\par\smallskip\parbox{\linewidth}{\footnotesize",

@@ -15,6 +15,7 @@ from typing import IO, Any
 import psutil
 
 from harness.results.layout import JobInfo
+from harness.results.report import Links
 from harness.results.scored import ScoredTable
 from harness.results.store import Store
 from harness.results.tracking import OFFLINE, Address
@@ -27,7 +28,7 @@ class Mirror:
     """Keeps one MLflow run for each job and each table. The store stays the truth."""
 
     def __init__(self, store: Store, tracking_uri: str | None = None) -> None:
-        self.address = Address.of(store, tracking_uri)
+        self._store, self.address = store, Address.of(store, tracking_uri)
         paths = [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
         # It exits when its input closes, so it cannot outlive this process. Its own session hides Ctrl-C from it.
         self._process = subprocess.Popen(
@@ -93,6 +94,11 @@ class Mirror:
     def ui_command(self) -> str:
         """The shell command that serves the MLflow UI on loopback, or the server's URL."""
         return self.address.ui_command()
+
+    def ui_url(self) -> str:
+        """The page that lists the runs, once `close` has returned. MLflow's front page leads to language models."""
+        runs = Links.of(self._store).prefix.removesuffix("/")
+        return f"{runs}?workflowType=machine_learning" if runs.startswith(self.address.ui) else self.address.ui
 
     def _feed(self, pipe: IO[bytes]) -> None:
         with suppress(BrokenPipeError), pipe:

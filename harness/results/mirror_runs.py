@@ -190,7 +190,9 @@ class Runs:
             f"(#/experiments/{self.tracking.experiment}/runs/{run.id})"
             for run in parents
         ]
-        axes = {**info.tags, **self._table_tags.get(info.id, {})}
+        axes = dict(info.tags)
+        for axis, label in self._table_tags.get(info.id, {}).items():
+            axes[axis if info.tags.get(axis, label) == label else f"table_{axis}"] = label
         tags = {safe_name(axis): label for axis, label in axes.items()}
         tags |= {"job_id": info.id, "kind": info.kind, "seed": str(info.seed)}
         if info.parents:
@@ -232,7 +234,7 @@ class Runs:
         content = Content() if current else wanted.content()
         params = {} if current or (run and run.id in self._logged) else dict(flattened(wanted.params))
         if run is None:
-            made = client.create_run(self.tracking.experiment, int(wanted.started * 1000), tags, wanted.name[:250])
+            made = client.create_run(str(self.tracking.experiment), int(wanted.started * 1000), tags, wanted.name[:250])
             run = self._runs[key] = Run(made.info.run_id, "RUNNING", dict(made.data.tags))
             self._logged[run.id], tags = {}, {}
         if content.files:

@@ -149,7 +149,7 @@ def _csv(tables: Sequence[ScoredTable]) -> str:
     writer.writerow(["table", *names, *numbers, *rest])
 
     def rounded(values: Sequence[float | None]) -> list[float | None]:
-        return [None if value is None else round(value, 6) for value in values]
+        return [float(f"{value:.9g}") if isinstance(value, float) else value for value in values]
 
     for table in tables:
         for cell in table.cells:

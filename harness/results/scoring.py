@@ -117,13 +117,15 @@ class _Scorer:
         jobs = list(dict.fromkeys(job for score in stored.scores for job in score.jobs))
         done = [self.results[job].manifest for job in jobs if job in self.results]
         parents = [self.results[job].manifest for child in done for job in child.job.parents if job in self.results]
+        keys = {key for score in stored.scores for key in score.attacks}
+        flags = [flag for manifest in [*parents, *done] for flag in manifest.flags]
         cell = ScoredCell(
             labels=stored.labels,
             published=stored.published,
             caveats=stored.caveats,
             seeds_asked=max((len(set(score.jobs)) for score in stored.scores), default=0),
             notes=list(dict.fromkeys(notes)),
-            flags=list({flag.name: flag for manifest in [*parents, *done] for flag in manifest.flags}.values()),
+            flags=list({flag.name: flag for flag in flags if not flag.attacks or keys & set(flag.attacks)}.values()),
             measures=stored.scores[0].metric if stored.scores else "",
             attacked=any(score.attacks != [CLEAN] and score.metric != "clean_acc" for score in stored.scores),
             jobs=jobs,
@@ -141,7 +143,7 @@ class _Scorer:
             cell.ci_low, cell.ci_high = pick(low for low, _ in bounds), pick(high for _, high in bounds)
         score = stored.scores[0]
         if score.metric in metrics.DETECTION and len(stored.scores) == len(score.attacks) == 1:
-            detectors = [found for job in jobs if isinstance(found := self.outcomes.get(job), Detected)]
+            detectors = [read for job in jobs if isinstance(read := self.outcomes.get(job), Detected)]
             curves = [detector.precision(score.attacks[0], score.row) for detector in detectors]
             cell.precision = np.mean(curves, 0)[::2].round(1).tolist()
         return cell, chosen

@@ -83,7 +83,8 @@ class Address:
     def ui_command(self) -> str:
         if not self.artifacts:
             return self.shown
-        settings = [f"{name}={value}" for name, value in OFFLINE.items()]
+        # With `docker` on its PATH, the server calls the Docker daemon as it starts.
+        settings = [f"{name}={value}" for name, value in {**OFFLINE, "PATH": ""}.items()]
         uri = shlex.quote(self.uri) if self.shown == self.uri else '"$MLFLOW_TRACKING_URI"'
         return (
             f"{' '.join(settings)} MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false {shlex.quote(sys.executable)} "
@@ -199,7 +200,6 @@ class Tracking:
         experiment = self.client.get_experiment_by_name(self.name)
         if experiment is None:
             artifacts = Path(self.address.artifacts).as_uri() if self.address.artifacts else None
-            # Without the tag, the UI opens on its pages for language models, which hide the runs.
             self.client.create_experiment(self.name, artifacts, {"mlflow.experimentKind": "custom_model_development"})
         elif experiment.lifecycle_stage != "active":
             self.client.restore_experiment(experiment.experiment_id)

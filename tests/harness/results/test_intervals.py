@@ -1,4 +1,4 @@
-"""Coverage against a known truth. Run this file as a script for the figures in docs/leaderboard.md."""
+"""Coverage against a known truth. As a script, it prints the figures in docs/leaderboard.md."""
 
 import numpy as np
 import pytest

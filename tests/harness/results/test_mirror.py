@@ -73,10 +73,13 @@ def losses(store):
 def test_a_sweep_is_mirrored_and_a_rerun_changes_nothing(store):
     def sweep():
         mirror = Mirror(store, None)
-        mirror.sync(["train", "evaluate", "never ran"], {"evaluate": {"attack": "PGD", "eps (1/255)": "4, 8"}})
+        mirror.sync(
+            ["train", "evaluate", "never ran"], {"evaluate": {"attack": "PGD", "method": "Ours", "eps (1/255)": "4, 8"}}
+        )
         mirror.tables(score_tables(store, [TABLE]))
         assert mirror.close() is None
         assert mirror.close() is None
+        assert mirror.ui_url().startswith("http://127.0.0.1:5000/#/experiments/1/runs?")
 
     sweep()
     mlflow, runs = client(store), by_key(store)
@@ -87,7 +90,7 @@ def test_a_sweep_is_mirrored_and_a_rerun_changes_nothing(store):
     assert (evaluate.data.metrics["clean_acc"], evaluate.data.metrics["asr/PGD eps 8/255"]) == (90, 80)
     assert evaluate.data.tags["parent_runs"] == train.info.run_id
     (found,) = mlflow.search_runs([train.info.experiment_id], "tags.method = 'PGD' and tags.attack = 'PGD'")
-    assert found.info.run_id == evaluate.info.run_id
+    assert (found.info.run_id, found.data.tags["table_method"]) == (evaluate.info.run_id, "Ours")
     assert [file.path for file in mlflow.list_artifacts(train.info.run_id, "figures")] == ["figures/cam.png"]
     assert "figures/confusion.png" in [file.path for file in mlflow.list_artifacts(summary.info.run_id, "figures")]
     assert {"study.md", "study.csv"} < {file.path for file in mlflow.list_artifacts(summary.info.run_id)}
@@ -241,7 +244,7 @@ def test_the_process_ends_with_its_driver(store):
 
 def test_addresses(store, tmp_path, monkeypatch):
     words = shlex.split(Address.of(store, None).ui_command())
-    assert "MLFLOW_DISABLE_TELEMETRY=true" in words
+    assert {"MLFLOW_DISABLE_TELEMETRY=true", "PATH="} < set(words)
     assert words[words.index("--host") + 1] == "127.0.0.1"
     assert Address(words[words.index("--backend-store-uri") + 1]).database == store.files.local / "mlflow.db"
     assert "s3cret" not in Address.of(store, "postgresql://me:s3cret@127.0.0.1/mlflow").ui_command()

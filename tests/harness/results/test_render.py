@@ -31,10 +31,15 @@ def test_text_shows_what_is_missing_or_in_doubt(study):
     assert "\x1b" not in text
 
 
+@pytest.mark.parametrize("form", ["text", "csv"])
+def test_small_numbers_keep_their_digits(form):
+    assert "3.14e-08" in render([made([({"method": "STD"}, 3.14e-8)])], form)
+
+
 def test_a_wide_table_continues_below():
-    text = render([made([({"method": "STD", "attack": f"attack-{k}"}, k + 0.5) for k in range(30)])], "text", width=60)
+    text = render([made([({"method": "STD", "attack": f"attack-{k}"}, k + 1.5) for k in range(30)])], "text", width=60)
     assert max(map(len, text.splitlines())) <= 60
-    assert [float(word) for word in text.split() if word.endswith(".50")] == [k + 0.5 for k in range(30)]
+    assert [float(word) for word in text.split() if word.endswith(".50")] == [k + 1.5 for k in range(30)]
 
 
 def test_cells_that_share_a_place_are_all_shown():
@@ -83,7 +88,10 @@ def test_curves_start_from_clean_accuracy(study):
 def test_latex_compiles_alone_and_in_a_paper(study, tmp_path, included):
     names = [chr(code) + "x" for code in [*range(32, 128), *range(0xA0, 0x180), *range(0x391, 0x3CA), 0x4E2D]]
     long = made([({"method": "".join(names[k::70]), "attack": str(a)}, -1.0) for k in range(70) for a in range(7)])
-    (tmp_path / "tables.tex").write_text(render([*study[1], long], "latex"), "ascii")
+    tall = made([({"method": str(k), "attack": str(a)}, 1.0) for k in range(32) for a in range(6)])
+    for cell in tall.cells:
+        cell.published = 2.0
+    (tmp_path / "tables.tex").write_text(render([*study[1], long, tall], "latex"), "ascii")
     paper = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}\input{tables}The end.\end{document}"
     (tmp_path / "paper.tex").write_text(paper)
     name = "paper" if included else "tables"

@@ -62,6 +62,13 @@ def test_flags_come_from_the_job_and_its_parents(store):
     assert [flag.name for flag in scored(store, cell("a"))[0].flags] == ["collapse", "dead"]
 
 
+def test_a_flag_about_one_attack_stays_with_its_cells(store):
+    flags = [Flag(name="dead", explanation=key, attacks=[key]) for key in "xy"]
+    put(store, "a", scoring(x=1, y=2, z=3), flags=flags)
+    cells = scored(store, *(cell("a", "adv_acc", [key]) for key in "xyz"))
+    assert [[flag.explanation for flag in each.flags] for each in cells] == [["x"], ["y"], []]
+
+
 def test_bold_marks_the_best_and_its_equals_within_each_group(store):
     rivals = [("ucm", 60), ("ucm", 59.5), ("ucm", 55), ("aid", 10), ("aid", 5), ("alone", 99)]
     for number, (_, accuracy) in enumerate(rivals):
