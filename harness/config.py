@@ -3,10 +3,10 @@
 import hashlib
 import inspect
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from functools import cache
 from pathlib import PurePath
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, TypeVar, cast
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PrivateAttr, ValidationError
 
@@ -155,7 +155,7 @@ def _plain(value: Any, inner: Callable[[Config], Any] = _key_of) -> Any:
     if isinstance(value, PurePath):
         return value.as_posix()
     if inspect.isclass(value) or inspect.isfunction(value):
-        return f"{value.__name__}:{source_hash(value, _plain)}"
+        return f"{value.__name__}:{source_hash(cast(Hashable, value), _plain)}"
     raise TypeError(f"expected numbers, text, tuples, configs or functions, found {type(value).__name__}.")
 
 

@@ -17,8 +17,8 @@ from harness.graph.execute import run_here
 from harness.graph.graph import preflight
 from harness.graph.loading import load_space
 from harness.graph.plan import make_plan
-from harness.leaderboard import from_store, write_out
 from harness.results.lookup import find_model, is_job_name
+from harness.results.showing import from_store, write_out
 from harness.results.store import Result, Store
 from harness.site import Site
 from harness.space import Table

@@ -14,7 +14,7 @@ def is_job_name(name: str, store: Store) -> bool:
 def find_model(name: str, store: Store) -> Result:
     """The model that a job id, its first characters, or TABLE/METHOD names. Of several seeds it is the first."""
     if "/" in name:
-        jobs = _in_table(*name.split("/", 1), store)
+        jobs = _in_table(name, store)
     else:
         jobs = [job for job in store.job_ids() if job.startswith(name)]
     models = {model.manifest.job.id: model for job in jobs for model in _models(store.result(job), store)}
@@ -26,7 +26,8 @@ def find_model(name: str, store: Store) -> Result:
     raise InputError(f"{name} matches {len(models)} models. Give one of their ids:\n{listed}")
 
 
-def _in_table(name: str, method: str, store: Store) -> list[str]:
+def _in_table(path: str, store: Store) -> list[str]:
+    name, _, method = path.partition("/")
     if name not in store.table_names() or (table := store.table(name)) is None:
         raise unknown(f"table in {store.shown}:", name, store.table_names())
     jobs = [score.jobs[0] for cell in table.cells if cell.labels.get("method") == method for score in cell.scores]
