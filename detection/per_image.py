@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
 
-from harness.engine.fast.winograd import Tile, _matrices
+from harness.engine.fast.winograd import Tile, tile_matrices
 
 Pair = tuple[int, int]
 
@@ -39,7 +39,7 @@ def convolve_each(images: Tensor, kernels: Tensor, stride: Pair, padding: Pair, 
 def _transforms() -> tuple[Tensor, ...]:
     """For flattened tiles: inputs to points, a kernel to points, and points to outputs."""
     with torch.inference_mode(False):
-        return tuple(torch.kron(matrix, matrix) for matrix in _matrices(_TILE))
+        return tuple(torch.kron(matrix, matrix) for matrix in tile_matrices(_TILE))
 
 
 def _strips(height: int, width: int) -> Iterator[tuple[int, int, int]]:

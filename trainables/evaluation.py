@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -20,7 +21,7 @@ from trainables.attacks.victim import Batch, Outcome, Victim
 
 # Images are attacked a pool at a time, so that passes stay full as broken images leave.
 _POOL_IMAGES = 1024
-_POOL_VALUES = 1 << 25
+_POOL_VALUES = 1 << 26
 _EXPECTED_IMAGES = "float images N x C x H x W in [0, 1], or uint8 images N x H x W x C"
 
 
@@ -81,7 +82,8 @@ def evaluate(
             model = copy.deepcopy(model).to(device, torch.float32)
         shape = _as_floats(images[:1], device).shape
         batch_size = batch_size or attack_batch_size(device, *shape[2:])
-        pool = max(1, min(_POOL_IMAGES, _POOL_VALUES // shape.numel()) // batch_size) * batch_size
+        most = max(1, min(_POOL_IMAGES, _POOL_VALUES // shape.numel() // (2 if device.type == "cpu" else 1)))
+        pool = math.ceil(len(truth) / math.ceil(len(truth) / most))
         passes = len(truth) * max((getattr(attack, "passes", 1) for attack in attacks), default=0)
         fast = FrozenCopy(model, passes=passes) if precision == "fast" else model
         victim = Victim(model, fast, batch_size, compute_dtype(device, precision))

@@ -199,3 +199,10 @@ def test_bad_input_says_what_to_do(case, change, message):
 def test_importing_it_loads_nothing_heavy():
     code = "import sys; from trainables import PGD, evaluate; print({'ray', 'mlflow', 'timm'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
+
+
+def test_an_exported_model_is_attacked_like_its_source(case):
+    model, images, labels = case
+    exported = torch.export.export(model, (images,), dynamic_shapes=({0: torch.export.Dim("images")},)).module()
+    found = evaluate(exported, images, labels, ATTACKS[:2])
+    assert predictions(found) == predictions(evaluate(*case, ATTACKS[:2], precision="float32"))

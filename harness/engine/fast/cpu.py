@@ -40,51 +40,61 @@ def _turned(weight: Tensor, groups: int) -> Tensor:
     return weight.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1).flip(2, 3)
 
 
-class CpuKernels:
-    """Runs `layer` with another weight and bias. Make a new one when they change."""
+def _is_same_size(layer: Any) -> bool:
+    return (layer.kernel_size, layer.groups) == ((3, 3), 1) and layer.stride == layer.padding == layer.dilation == (
+        1,
+        1,
+    )
 
-    def __init__(self, layer: Any, weight: Tensor, bias: Tensor | None) -> None:
-        self._weight = weight
-        self._settings = kernel, stride, padding, dilation, groups = (
-            layer.kernel_size, layer.stride, layer.padding, layer.dilation, layer.groups
-        )  # fmt: skip
-        self._backward: Callable[[Tensor, torch.Size], Tensor] | None = None
-        if stem.suits(layer) and stride == (2, 2):
-            channels = layer.in_channels
-            convolve = packed(lambda: stem.space_to_depth_weight(weight, channels), bias, (1, 1), (0, 0))
-            self.forward = lambda images: convolve(stem.space_to_depth(images, kernel, padding, channels))
-        elif self._settings == ((3, 3), (1, 1), (1, 1), (1, 1), 1):
-            self.forward = _same_size(weight, bias, turned=False)
-        else:
-            self.forward = packed(lambda: weight, bias, stride, padding, dilation, groups)
-        self._is_stem = stem.suits(layer)
 
-    def backward(self, gradient: Tensor, shape: torch.Size) -> Tensor:
-        """The gradient of an input of this shape, from that of the output."""
-        self._backward = self._backward or self._choose_backward()
-        return self._backward(gradient, shape)
+def _forward(layer: Any, weight: Tensor, bias: Tensor | None) -> Convolve:
+    kernel, padding, channels = layer.kernel_size, layer.padding, layer.in_channels
+    if stem.suits(layer) and layer.stride == (2, 2):
+        convolve = packed(lambda: stem.space_to_depth_weight(weight, channels), bias)
+        return lambda images: convolve(stem.space_to_depth(images, kernel, padding, channels))
+    if _is_same_size(layer):
+        return _same_size(weight, bias, turned=False)
+    return packed(lambda: weight, bias, layer.stride, padding, layer.dilation, layer.groups)
 
-    def _choose_backward(self) -> Callable[[Tensor, torch.Size], Tensor]:
-        weight, (kernel, stride, padding, dilation, groups) = self._weight, self._settings
-        if self._is_stem:
-            blocks = stem.BlockGradient.of(weight, stride, padding)
-            convolve = packed(lambda: blocks.weight, None, blocks.stride, blocks.padding)
-            return lambda gradient, shape: blocks.pixels(convolve(gradient), *shape[2:])
-        margin = dilation[0] * (kernel[0] - 1) - padding[0], dilation[1] * (kernel[1] - 1) - padding[1]
-        if self._settings == ((3, 3), (1, 1), (1, 1), (1, 1), 1):
-            convolve = _same_size(weight, None, turned=True)
-        elif stride == (1, 1) and min(margin) >= 0:
-            convolve = packed(lambda: _turned(weight, groups), None, stride, margin, dilation, groups)
-        else:
-            return self._strided_backward
-        return lambda gradient, _: convolve(gradient)
 
-    def _strided_backward(self, gradient: Tensor, shape: torch.Size) -> Tensor:
-        _, stride, padding, dilation, groups = self._settings
+def _backward(layer: Any, weight: Tensor) -> Callable[[Tensor, torch.Size], Tensor]:
+    """Maps the output's gradient and the input's shape to the input's gradient."""
+    kernel, stride, padding, dilation, groups = (
+        layer.kernel_size,
+        layer.stride,
+        layer.padding,
+        layer.dilation,
+        layer.groups,
+    )
+
+    def strided(gradient: Tensor, shape: torch.Size) -> Tensor:
         images = torch.empty(shape, memory_format=torch.channels_last)  # Only its shape and layout are read.
         return torch.ops.aten.convolution_backward(
-            gradient, images, self._weight, None, stride, padding, dilation, False, (0, 0), groups, (True, False, False)
+            gradient, images, weight, None, stride, padding, dilation, False, (0, 0), groups, (True, False, False)
         )[0]
+
+    if stem.suits(layer):
+        blocks = stem.BlockGradient.of(weight, stride, padding)
+        convolve = packed(lambda: blocks.weight, None, blocks.stride, blocks.padding)
+        return lambda gradient, shape: blocks.pixels(convolve(gradient), *shape[2:])
+    margin = dilation[0] * (kernel[0] - 1) - padding[0], dilation[1] * (kernel[1] - 1) - padding[1]
+    if _is_same_size(layer):
+        convolve = _same_size(weight, None, turned=True)
+    elif stride == (1, 1) and min(margin) >= 0:
+        convolve = packed(lambda: _turned(weight, groups), None, stride, margin, dilation, groups)
+    else:
+        return strided
+    return lambda gradient, _: convolve(gradient)
+
+
+class CpuKernels:
+    """Runs `layer` with another weight and bias. Make a new one when they change.
+
+    It keeps no reference to the layer, so its weights are freed with the layer and need no garbage collection.
+    """
+
+    def __init__(self, layer: nn.Conv2d, weight: Tensor, bias: Tensor | None) -> None:
+        self.forward, self.backward = _forward(layer, weight, bias), _backward(layer, weight)
 
     def __call__(self, images: Tensor) -> Tensor:
         return _Convolution.apply(images, self)

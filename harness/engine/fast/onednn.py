@@ -36,14 +36,16 @@ def packed(
 ) -> Convolve:
     """A direct, channels-last convolution. `weight` is called once per layout, so that no dense copy need be kept."""
     settings = padding, stride, dilation, groups
-    fresh = [weight()]
-    shape = fresh[0].shape
+    shape: torch.Size | None = None
     layouts: dict[int, Tensor] = {}
 
     def convolve(images: Tensor) -> Tensor:
-        images = images.contiguous(memory_format=torch.channels_last)
+        nonlocal shape
+        images, dense = images.contiguous(memory_format=torch.channels_last), None
+        if shape is None:
+            shape = (dense := weight()).shape
         if (layout := _layout(shape, images.shape, settings, torch.get_num_threads())) not in layouts:
-            dense = (fresh.pop() if fresh else weight()).contiguous(memory_format=torch.channels_last)
+            dense = (weight() if dense is None else dense).contiguous(memory_format=torch.channels_last)
             layouts[layout] = torch.ops.mkldnn._reorder_convolution_weight(dense, *settings, images.shape)
         return torch.ops.mkldnn._convolution_pointwise(images, layouts[layout], bias, *settings, "none", [], "")
 

@@ -34,7 +34,7 @@ class Plan(NamedTuple):
 
 
 @cache
-def _matrices(tile: Tile) -> tuple[Tensor, ...]:
+def tile_matrices(tile: Tile) -> tuple[Tensor, ...]:
     """B, G and A such that, in one dimension, outputs = A (G kernel * B padded inputs)."""
 
     def powers(count: int) -> Tensor:
@@ -54,7 +54,7 @@ def _matrices(tile: Tile) -> tuple[Tensor, ...]:
 @lru_cache(maxsize=1024)
 def _banded(tile: Tile, start: int, stop: int, side: int) -> tuple[slice, Tensor, Tensor]:
     """For outputs start..stop of a side: the inputs they read, and B and A for all their tiles at once."""
-    into, _, back = _matrices(tile)
+    into, _, back = tile_matrices(tile)
     size, tiles = tile.size, math.ceil((stop - start) / tile.size)
     all_into, all_back = (
         into.new_zeros(tile.points, tiles, tiles * size + 2),
@@ -104,7 +104,7 @@ def plan_for(images: int, height: int, width: int, c_in: int, c_out: int) -> Pla
 
 def _transformed(weight: Tensor, tile: Tile, turned: bool, outputs_first: bool) -> Tensor:
     """One matrix of weights per point: in x out, or out x in."""
-    _, kernel, _ = _matrices(tile)
+    _, kernel, _ = tile_matrices(tile)
     mix = torch.kron(kernel, kernel)
     if turned == outputs_first:  # Transposing in two dimensions is several times faster than in four.
         taps = weight.permute(0, 2, 3, 1).flatten(1).T.contiguous().view(9, -1, len(weight))

@@ -1,4 +1,5 @@
 import copy
+import gc
 import threading
 
 import pytest
@@ -9,6 +10,7 @@ from torch.nn import functional as F
 
 from harness.engine import frozen
 from harness.engine.fast import graphs, onednn
+from harness.engine.fast.cpu import CpuKernels
 from harness.engine.frozen import FrozenCopy
 from harness.engine.normalize import Normalize
 
@@ -230,3 +232,22 @@ def test_a_model_that_waits_for_the_gpu_runs_without_graphs():
     fast = FrozenCopy(model)
     assert_same(fast, model, images, 0.1)
     assert_same(fast, model, images / 4, 0.1)
+
+
+def test_old_weights_are_freed_without_garbage_collection():
+    def kernels():
+        return sum(type(found) is CpuKernels for found in gc.get_objects())
+
+    fast, images = FrozenCopy(resnet()), torch.rand(2, 3, 40, 40)
+    response(fast, images)
+    gc.collect()
+    gc.disable()
+    try:
+        with_one_copy = kernels()
+        fast.refresh()
+        response(fast, images)
+        assert kernels() == with_one_copy
+        del fast
+        assert kernels() == with_one_copy - sum(isinstance(layer, nn.Conv2d) for layer in resnet().modules())
+    finally:
+        gc.enable()
