@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
+from torch.nn import functional as F
 
 from harness.engine.fast import onednn, stem
 from harness.engine.fast.onednn import Convolve, packed
@@ -77,6 +78,9 @@ def _backward(layer: Any, weight: Tensor) -> Callable[[Tensor, torch.Size], Tens
         blocks = stem.BlockGradient.of(weight, stride, padding)
         convolve = packed(lambda: blocks.weight, None, blocks.stride, blocks.padding)
         return lambda gradient, shape: blocks.pixels(convolve(gradient), *shape[2:])
+    if kernel == stride and min(kernel) > 2 and (padding, dilation, groups) == ((0, 0), (1, 1), 1):
+        convolve = packed(lambda: weight.flatten(1).T[..., None, None])  # A transformer's patches do not overlap.
+        return lambda gradient, shape: F.fold(convolve(gradient).flatten(2), shape[2:], kernel, stride=stride)
     margin = dilation[0] * (kernel[0] - 1) - padding[0], dilation[1] * (kernel[1] - 1) - padding[1]
     if _is_same_size(layer):
         convolve = _same_size(weight, None, turned=True)

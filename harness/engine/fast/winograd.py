@@ -68,11 +68,22 @@ def _banded(tile: Tile, start: int, stop: int, side: int) -> tuple[slice, Tensor
     return slice(first, last), all_into.contiguous(), all_back.view(tiles * size, -1)[: stop - start]
 
 
+def _strips(images: int, height: int, size: int) -> list[tuple[int, int]]:
+    """Rows of tiles that are handled together, as their top and their number.
+
+    A few large images make narrow products, so rows that touch no padding are stacked as if they were more images.
+    """
+    together, (first, *others) = max(1, 16 // images), range(0, height, size)
+    inner = others[:-1]
+    stacks = [(inner[at], len(inner[at : at + together])) for at in range(0, len(inner), together)]
+    return [(first, 1), *stacks, *((last, 1) for last in others[-1:])]
+
+
 def _cost(plan: Plan, images: int, height: int, width: int, c_in: int, c_out: int) -> float:
     """In multiply-adds. The constants, fitted on an AVX2 core, stand for reading weights, moving data and calls."""
     (size, points), span = plan
     down, across = math.ceil(height / size), math.ceil(width / size)
-    blocks, tiles = down * math.ceil(across / span), images * down * across
+    blocks, tiles = len(_strips(images, height, size)) * math.ceil(across / span), images * down * across
     products = points**2 * c_in * c_out * (tiles + 12 * blocks if down * across > 1 else 0.85 * tiles + 8)
     transforms = points**2 * (c_in + c_out) * tiles * (36 + min(span * size, width))
     return products + transforms + 4e6 * blocks
@@ -152,20 +163,28 @@ class Winograd:
     def _tiled(self, source: Tensor, target: Tensor, span: int) -> None:
         """H x W x N x C. With positions outermost, each product's result suits the next one as it lies."""
         (height, width, count, c_in), (size, points) = source.shape, self._tile
-        for top in range(0, height, size):
-            rows, rows_into, rows_back = _banded(self._tile, top, min(top + size, height), height)
+        for top, strips in _strips(count, height, size):
+            bottom = min(top + size, height)
+            rows, rows_into, rows_back = _banded(self._tile, top, bottom, height)
+            read, write = _stacked(source[rows], strips, size), _stacked(target[top:bottom], strips, size)
             for left in range(0, width, size * span):
                 right = min(left + size * span, width)
                 columns, columns_into, columns_back = _banded(self._tile, left, right, width)
-                block = rows_into @ source[rows, columns].flatten(1)
-                block = _each(columns_into, block.view(points, -1, count * c_in))
+                block = rows_into @ read[:, columns].flatten(1)
+                block = _each(columns_into, block.view(points, -1, strips * count * c_in))
                 block = self._products(block.view(points * points, -1, c_in))
-                block = _each(columns_back, block.view(points, -1, count * self._c_out))
-                block = (rows_back @ block.view(points, -1)).view(-1, right - left, count, self._c_out)
+                block = _each(columns_back, block.view(points, -1, strips * count * self._c_out))
+                block = (rows_back @ block.view(points, -1)).view(-1, right - left, *write.shape[2:])
                 if self._bias is None:
-                    target[top : top + size, left:right] = block
+                    write[:, left:right] = block
                 else:
-                    torch.add(block, self._bias, out=target[top : top + size, left:right])
+                    torch.add(block, self._bias, out=write[:, left:right])
+
+
+def _stacked(strip: Tensor, strips: int, size: int) -> Tensor:
+    """A view of a strip of rows and the next ones below it, as rows x W x strips x N x C."""
+    (rows, width, *rest), (down, across, *others) = strip.shape, strip.stride()
+    return strip.as_strided((rows, width, strips, *rest), (down, across, size * down, *others))
 
 
 def _each(matrix: Tensor, batch: Tensor) -> Tensor:

@@ -28,7 +28,7 @@ def assert_kernels_match(layer, images):
 
 
 @seeded
-@given(st.integers(2, 8), sides, sides, st.integers(1, 3), st.integers(1, 3), st.booleans())
+@given(st.integers(2, 8), sides, sides, st.integers(1, 3), st.sampled_from([1, 3, 7, 17]), st.booleans())
 def test_every_tiling_equals_a_direct_convolution(size, height, width, span, count, turned):
     torch.manual_seed(0)
     weight, bias = torch.randn(5, 4, 3, 3), None if turned else torch.randn(5)
@@ -63,3 +63,8 @@ def test_stems_match_conv2d_at_every_remainder(kernel, stride, padding):
     assert stem.suits(layer)
     for side in range(8, 13):
         assert_kernels_match(layer, torch.randn(1, 3, side, side + 1))
+
+
+def test_a_patch_embedding_matches_conv2d():
+    torch.manual_seed(0)
+    assert_kernels_match(nn.Conv2d(3, 8, 4, 4), torch.randn(2, 3, 14, 12))
