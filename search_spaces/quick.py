@@ -5,12 +5,13 @@ from ray import tune
 from harness.data import Data
 from harness.engine.recipe import Recipe
 from harness.space import grid
-from trainables.attacks import PGD
+from trainables.attacks import PGD, Patch
 from trainables.audit import audit_table
 from trainables.jobs import Train
-from trainables.methods import TRADES, FastTraining, PGDTraining
+from trainables.methods import TRADES, FastTraining, PatchTraining, PGDTraining
 from trainables.models import Classifier
-from trainables.tables import accuracy_table
+from trainables.patch_tables import Study, audit_cells, patch_table
+from trainables.tables import accuracy_table, method_table
 
 standard = Train(
     data=Data(name="eurosat", size=64, per_class=200),
@@ -39,4 +40,23 @@ tables = [
     audit_table(
         "quick_audit", audited, 4 / 255, title="The audit at 4/255", also=attacks[:1], steps=50, targets=2, queries=200
     ),
+]
+
+# The MTFM study. It has an eighth of the paper's updates, so its rate is higher. `split` halves the attacks' cost.
+transfer_recipe = Recipe(optimizer="sgd", lr=1e-2, epochs=4, schedule="cosine")
+patch = Patch(size=32, target="harbor", steps=300, restarts=1)
+study = Study(
+    Train(data=Data(name="ucm", size=112, per_class=30), model=Classifier(arch="resnet18"), recipe=transfer_recipe),
+    [patch],
+    robust=PGDTraining(attack=PGD(eps=0.2, step_size=0.5 / 3, steps=3, random_start=True), batches="split"),
+    source_recipe=transfer_recipe.replace(epochs=3),
+)
+six = study.six_methods(source=Data(name="eurosat", size=112, per_class=100))
+against_patches = {**six, "Patch training": study.standard.replace(method=PatchTraining(size=32, steps=3))}
+(usual,) = study.attacks()
+patch_audit = audit_cells(against_patches, usual, patch.replace(steps=100, batch_size=16))
+
+tables += [
+    patch_table("quick_patch", six, [usual], "EuroSAT to UCM under a 32 px patch", drawn=["STD", "PGD", "TL", "MTFM"]),
+    method_table("quick_patch_audit", "UCM under patches made for each model", patch_audit, seeds=1),
 ]

@@ -22,6 +22,7 @@ from harness.site import Site
 from trainables.attacks import Attack, Clean
 from trainables.evaluation import AttackResult, evaluate
 from trainables.flags import find_flags, linf_eps
+from trainables.jobs.patch import check_patches
 from trainables.jobs.train import ModelJob
 
 if TYPE_CHECKING:
@@ -63,6 +64,9 @@ class Evaluate(Job):
 
     def memory(self) -> float:
         return self.model.training.memory()
+
+    def check(self, site: Site) -> None:
+        check_patches((*self.attacks, *self.then), self.model, site)
 
     def check_score(self, metric: str, attacks: tuple[Config, ...]) -> None:
         if metric not in METRICS:
