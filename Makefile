@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint smoke gpu
+.PHONY: install demo test test-cluster lint smoke gpu
 
 install: $(INSTALLED)
 
@@ -25,6 +25,11 @@ lint: install
 
 test: lint
 	$(BIN)/pytest -q -n 2 --dist loadfile -m 'not cluster and not smoke'
+
+# Several Ray nodes, S3 and MLflow on PostgreSQL, in a network namespace with no route out. Without one, they skip.
+ISOLATED = $(shell unshare -n ip link set lo up 2>/dev/null && echo "unshare -n sh -c 'ip link set lo up && exec \"\$$@\"' sh")
+test-cluster: install
+	$(ISOLATED) $(BIN)/pytest -q -rs -m cluster tests/cluster
 
 # Every cell of all three papers, with tiny networks on generated scenes.
 smoke: install

@@ -96,7 +96,7 @@ def lean_nodes(runtime_envs: bool = False) -> Iterator[None]:
 
     with ExitStack() as patches:
         # The first, the dashboard, asks cloud metadata addresses who it is, even with usage stats and its UI off.
-        for unwanted in ("start_api_server", "start_monitor", "start_log_monitor"):
+        for unwanted in ("start_api_server", "start_monitor", "start_log_monitor", "start_ray_client_server"):
             patches.enter_context(mock.patch.object(node.Node, unwanted, lambda *arguments, **options: None))
         for owner, name, replacement in (
             (services, "_build_python_executable_command_memory_profileable", agent_command),

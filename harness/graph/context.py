@@ -55,8 +55,9 @@ class Context:
         return self.parents[job]
 
     def log(self, point: Mapping[str, float]) -> None:
-        """Add a point, `{"step": ..., metric: value}`, to the curves."""
-        self.curves.append(dict(point))
+        """Add a point, `{"step": ..., metric: value}`, to the curves. Without a step, points are counted."""
+        numbers = {name: value if isinstance(value, int) else float(value) for name, value in point.items()}
+        self.curves.append({**numbers, "step": int(numbers.get("step", len(self.curves) + 1))})
         self.on_log(self.curves[-1])
 
     def save_tensors(self, tensors: Mapping[str, torch.Tensor], name: str = WEIGHTS) -> None:

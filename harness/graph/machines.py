@@ -43,7 +43,7 @@ def gpu_gb() -> float:
     return 0.0
 
 
-@ray.remote(max_retries=0)
+@ray.remote(max_retries=0, max_calls=0)  # By default each GPU task would start a process.
 def _waiting_job() -> None:
     pass
 

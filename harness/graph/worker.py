@@ -3,6 +3,7 @@
 import ctypes
 import errno
 import gc
+import importlib
 import os
 import pickle
 import queue
@@ -114,6 +115,7 @@ class Shift:
         if self._site is None:
             briefing.check()
             briefing.code.install()
+            _import_torch()
             self._site = pickle.loads(briefing.site)  # From our own driver, through Ray; never from the store.
             _keep_to_share(parcel.shape.gpus)
         job, parents = pickle.loads(parcel.jobs)
@@ -155,6 +157,15 @@ def _private_bytes() -> int:
     """Without mapped files, such as decoded datasets."""
     memory = psutil.Process().memory_info()
     return int(memory.rss - getattr(memory, "shared", 0))
+
+
+def _import_torch() -> None:
+    gc.disable()  # A fifth of the import's time would go to looking for garbage, of which it makes none.
+    try:
+        importlib.import_module("torch")
+        gc.freeze()
+    finally:
+        gc.enable()
 
 
 def _keep_to_share(gpus: float) -> None:
