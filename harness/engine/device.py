@@ -97,6 +97,7 @@ def true_float32(device: torch.device) -> Iterator[None]:
     """Inside, float32 means float32: no TF32, which cuDNN uses by default, and no autocast left on by the caller."""
     cudnn: Any = torch.backends.cudnn
     matmul = torch.backends.cuda.matmul
+    saved: list[tuple[Any, str, object, object]]
     try:
         saved = [(flags, "allow_tf32", flags.allow_tf32, False) for flags in (cudnn, matmul)]
     except RuntimeError:  # The caller set TF32 through PyTorch's newer switches, and the two kinds must not be mixed.

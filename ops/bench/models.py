@@ -21,7 +21,7 @@ from trainables.methods import Method, PGDTraining, Standard, Training
 from trainables.models import Classifier
 
 CONTRAST = 0.25
-"""Models of the scenes as painted are far harder to break than models of real images, which fall at about 1/255 when
+"""Models of the scenes as painted are harder to break than models of real images, which fall at about 1/255 when
 undefended and well before 16/255 when defended. Hazy scenes give models that behave like those."""
 _DEFENCE = PGDTraining(attack=PGD(eps=4 / 255, step_size=5 / 255, steps=1, random_start=True), clean_share=0)
 
@@ -55,7 +55,7 @@ def train(
 ) -> None:
     """Train as a sweep's job does. `on_update` gets each batch's indices and loss."""
     images, labels = scenes(bench, size, "train")
-    training, last = Training(model, recipe, 0, images, labels), []
+    training, last = Training(model, recipe, 0, images, labels), list[Tensor]()
 
     def loss(indices: Tensor) -> Tensor:
         found = method.loss(training, training.batch(indices))

@@ -57,7 +57,7 @@ def _at_size(bench: Bench, size: Size) -> Measurement:
 
 def _expert_seconds(bench: Bench, model: nn.Module, images: Tensor, labels: Tensor, batch_size: int) -> float:
     """torchattacks with channels-last, and under autocast where half precision is native."""
-    model = copy.deepcopy(model).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    model = copy.deepcopy(model).to(memory_format=torch.channels_last)
     images = images.contiguous(memory_format=torch.channels_last)
     with autocast(bench.device, "fast"):
         for steps in (1, 2):
