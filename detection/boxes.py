@@ -58,6 +58,11 @@ class Targets(NamedTuple):
     counts: Tensor
     """Positives per image, on the CPU, so that no loss waits for the device."""
 
+    @property
+    def positives(self) -> int:
+        """What a batch's loss is divided by. As in mmdet, an image without objects counts as one."""
+        return int(self.counts.clamp(min=1).sum())
+
     def take(self, chosen: Tensor | slice) -> "Targets":
         return Targets(*(part[chosen] for part in self))
 

@@ -1,7 +1,7 @@
 """The optional packages that detection needs, and running them without a compiler."""
 
-import importlib
 import sys
+from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec
 from types import ModuleType
@@ -40,6 +40,15 @@ def stand_in_for_compiled_mmcv() -> None:
         sys.modules[_COMPILED].__spec__ = ModuleSpec(_COMPILED, None)
 
 
+def mmengine_config() -> Any:
+    """mmengine's Config class, able to follow `_base_ = "mmdet::..."` now that setuptools has no pkg_resources."""
+    module: Any = import_module("mmengine.config.config")
+    if not find_spec("pkg_resources"):
+        module.is_installed = find_spec
+        module.get_installed_path = lambda package: import_module(package).__path__[0]
+    return module.Config
+
+
 def require() -> None:
     """Raise InputError, saying what to install, if detection cannot run here."""
     if missing := [name for name in _PACKAGES if not find_spec(name)]:
@@ -48,7 +57,7 @@ def require() -> None:
             "Run `pip install 'aerobust[detection]'`, or `make install` in a checkout."
         )
     try:
-        importlib.import_module("cv2")
+        import_module("cv2")
     except ImportError as error:
         raise InputError(
             f"Detection needs OpenCV, which does not load here: {error}. On Debian or Ubuntu run "

@@ -51,7 +51,7 @@ def image_loss(outputs: Outputs, targets: Targets) -> Tensor:
 
 def detection_loss(outputs: Outputs, targets: Targets) -> Tensor:
     """L_det = L_cls + L_loc of a batch, divided by its number of positives."""
-    return image_loss(outputs, targets).sum() / max(1, int(targets.counts.sum()))
+    return image_loss(outputs, targets).sum() / targets.positives
 
 
 def class_wise_loss(outputs: Outputs, targets: Targets) -> Tensor:

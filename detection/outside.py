@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from detection.extra import require
+from detection.extra import mmengine_config, require
 from detection.network import Detector
 from harness import weights as pretrained
 from harness.data import Split
@@ -17,10 +17,8 @@ from harness.errors import InputError
 def read_config(path: str | Path, classes: Sequence[str] | None = None, size: int | None = None) -> dict[str, Any]:
     """The arguments of a Detector, from an mmdet config file. `classes` and `size` replace what the file says."""
     require()
-    from mmengine import Config
-
     try:
-        config = Config.fromfile(Path(path).expanduser()).to_dict()
+        config = mmengine_config().fromfile(Path(path).expanduser()).to_dict()
     except Exception as error:  # A config is the user's own Python.
         raise InputError(f"Could not read {path} as an mmdet config: {type(error).__name__}: {error}") from None
     model = config.get("model") if isinstance(config.get("model"), dict) else {}

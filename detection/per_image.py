@@ -15,7 +15,7 @@ from harness.engine.fast.winograd import Tile, tile_matrices
 Pair = tuple[int, int]
 
 _SIDE, _POINTS = _TILE = Tile(4, 6)
-_TILES_AT_ONCE = 200
+_TILES_AT_ONCE = 400
 """Enough for efficient matrix products, and few enough to stay in a CPU's cache."""
 
 
@@ -23,8 +23,11 @@ def convolve_each(images: Tensor, kernels: Tensor, stride: Pair, padding: Pair, 
     """`images` is N x in x H x W, and `kernels` N x out x height x width x in."""
     pixels = images.shape[2:].numel()
     if not images.is_cpu or pixels <= 64:
-        weight = kernels.flatten(0, 1).permute(0, 3, 1, 2)
-        found = F.conv2d(images.flatten(0, 1)[None], weight, None, stride, padding, dilation, groups=len(images))
+        # PyTorch's own CPU kernel gives a wrong weight gradient for channels-last groups in float64.
+        layout = torch.contiguous_format if images.is_cpu else torch.channels_last
+        weight = kernels.flatten(0, 1).permute(0, 3, 1, 2).contiguous(memory_format=layout)
+        joined = images.flatten(0, 1)[None].contiguous(memory_format=layout)
+        found = F.conv2d(joined, weight, None, stride, padding, dilation, groups=len(images))
         return found[0].unflatten(0, (len(images), -1))
     same_size = (kernels.shape[2:4], stride, padding, dilation) == ((3, 3), (1, 1), (1, 1), (1, 1))
     plain_float32 = images.dtype == kernels.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")

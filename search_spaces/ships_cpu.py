@@ -1,6 +1,6 @@
 """Ships in radar images, on a laptop: a light SSD on ResNet-18, attacked and then defended. It needs SSDD."""
 
-from detection.attacks import ACls, ALoc
+from detection.attacks import ACls
 from detection.jobs import TrainDetector
 from detection.methods import MTD
 from detection.ssd import SSD
@@ -15,8 +15,8 @@ clean = TrainDetector(
     augment="mild",
 )
 # So short a training must see many images, so each is replayed 4 times instead of 20.
-defended = clean.defended(MTD(replays=4), clean.recipe.replace(lr=2e-4, steps=300, freeze_bn=True))
-attacks = [ACls(), ALoc(), ACls(step_size=2 / 255, random_start=True)]
+defended = clean.defended(MTD(replays=4), clean.recipe.replace(lr=2e-4, steps=200, freeze_bn=True))
+attacks = [ACls(), ACls(step_size=2 / 255, random_start=True)]
 
 tables = [
     map_table("ships_cpu", {"Clean SSD": clean, "MTD": defended}, attacks, "A light SSD on SSDD", drawn_images=16)

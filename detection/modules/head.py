@@ -31,8 +31,8 @@ class BatchedSSDHead(SSDHead):
         boxes = [get_box_tensor(objects.bboxes) for objects in batch_gt_instances]
         labels = [objects.labels for objects in batch_gt_instances]
         targets = assign(priors, boxes, labels, self.num_classes, self.bbox_coder)
-        outputs, positives = Outputs.of(cls_scores, bbox_preds), max(1, int(targets.counts.sum()))
+        outputs = Outputs.of(cls_scores, bbox_preds)
         return {
-            "loss_cls": class_loss(outputs, targets).sum() / positives,
-            "loss_bbox": box_loss(outputs, targets).sum() / positives,
+            "loss_cls": class_loss(outputs, targets).sum() / targets.positives,
+            "loss_bbox": box_loss(outputs, targets).sum() / targets.positives,
         }
