@@ -27,9 +27,10 @@ test: lint
 	$(BIN)/pytest -q -n 2 --dist loadfile -m 'not cluster and not smoke'
 
 # Several Ray nodes, S3 and MLflow on PostgreSQL, in a network namespace with no route out. Without one, they skip.
-ISOLATED = $(shell unshare -n ip link set lo up 2>/dev/null && echo "unshare -n sh -c 'ip link set lo up && exec \"\$$@\"' sh")
+# Its empty resolv.conf keeps name look-ups on loopback too.
+ISOLATE := unshare --net --mount sh -c 'ip link set lo up && mount --bind /dev/null /etc/resolv.conf && exec "$$@"' sh
 test-cluster: install
-	$(ISOLATED) $(BIN)/pytest -q -rs -m cluster tests/cluster
+	$(if $(shell $(ISOLATE) echo yes 2>/dev/null),$(ISOLATE)) $(BIN)/pytest -q -rs -m cluster tests/cluster
 
 # Every cell of all three papers, with tiny networks on generated scenes.
 smoke: install

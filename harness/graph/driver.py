@@ -74,7 +74,7 @@ def sweep(options: Namespace) -> int:
         mirror.abort()
         raise
     _note(f"Report: {write_report(store, scored)}")
-    _note(warning or f"MLflow: {mirror.ui_command()}")
+    _note(warning or _mlflow_directions(mirror))
     for failure in outcome.failures[:5]:
         _note(f"\nFailed: {failure.job.name} ({failure.job.id})\n{failure.traceback.rstrip()}")
     if outcome.failures:
@@ -130,6 +130,12 @@ def _run(runner: Runner, nodes: list[Node], todo: list[Node]) -> tuple[Outcome, 
         redone |= damaged
         todo = _to_run(nodes, stored(nodes, store), store)
         preflight((node.job for node in todo), runner.site)
+
+
+def _mlflow_directions(mirror: Mirror) -> str:
+    if mirror.address.artifacts:  # A database, which no server shows yet.
+        return f"MLflow: {mirror.ui_command()}\n  then open {mirror.ui_url()}"
+    return f"MLflow: {mirror.ui_url()}"
 
 
 def _counts(plan: Plan, cached: int, outcome: Outcome) -> dict[str, object]:
