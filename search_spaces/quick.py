@@ -26,19 +26,20 @@ defended = standard.replace(
 attacks = grid(PGD, eps=tune.grid_search([4 / 255, 8 / 255, 16 / 255]), step_size=0.004, steps=20)
 
 cheap = PGD(eps=4 / 255, step_size=2 / 255, steps=3, random_start=True)
-brief = standard.replace(recipe=Recipe(optimizer="adam", lr=1e-3, epochs=5, schedule="cosine"))
+brief = standard.replace(recipe=Recipe(optimizer="adam", lr=1e-3, epochs=3, schedule="cosine"))
 audited = {
     "STD": standard,
     "PGD": defended,
     "PGD, no clean half": brief.replace(method=PGDTraining(attack=cheap, clean_share=0)),
     "TRADES": brief.replace(method=TRADES(attack=cheap)),
     "Fast": brief.replace(method=FastTraining(eps=4 / 255)),
+    "Patch training": brief.replace(method=PatchTraining(size=18, steps=3)),
 }
 
 tables = [
     accuracy_table("quick_pgd", {"STD": standard, "PGD": defended}, attacks, "ResNet-18 on EuroSAT under PGD"),
     audit_table(
-        "quick_audit", audited, 4 / 255, title="The audit at 4/255", also=attacks[:1], steps=50, targets=2, queries=200
+        "quick_audit", audited, 4 / 255, title="The audit at 4/255", also=attacks[:1], steps=30, targets=2, queries=150
     ),
 ]
 
