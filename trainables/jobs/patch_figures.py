@@ -120,8 +120,8 @@ class _Sheet:
         self, row: int, column: int, image: Tensor, caption: str, colour: str = "black", heat: Tensor | None = None
     ) -> None:
         axes = self.axes[row, column]
-        axes.imshow(image.permute(1, 2, 0).cpu(), interpolation="nearest")
+        axes.imshow(image.permute(1, 2, 0).cpu().numpy(), interpolation="nearest")
         if heat is not None:
-            axes.imshow(heat.cpu(), cmap="turbo", alpha=0.5, vmin=0, vmax=1)
+            axes.imshow(heat.cpu().numpy(), cmap="turbo", alpha=0.5, vmin=0, vmax=1)
         axes.set_title(textwrap.fill(caption, 22), color=colour)
         axes.spines[:].set_visible(False)
