@@ -17,6 +17,7 @@ def measure(name: str, bench: Bench) -> Iterator[Row]:
     """A row per size. The peer runs in the same process, with the same threads, allocator and cuDNN autotuning."""
     case = importlib.import_module(f"ops.bench.cases.{name}")
     reset_torch(0, threads := torch.get_num_threads())
+    torch.backends.cudnn.allow_tf32 = True  # PyTorch's default, which peers run with. Our attacks turn it off inside.
     for found in case.run(bench):
         row = {"case": name, "device": bench.device.type, "hardware": device_name(bench.device), "threads": threads}
         row |= asdict(found) | {"goal": case.GOALS[bench.device.type]}

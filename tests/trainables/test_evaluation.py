@@ -152,6 +152,8 @@ def test_a_subclass_of_pgd_keeps_its_own_steps(case):
 
     idle, clean = evaluate(*case, [Idle(eps=0.5, step_size=0.1, steps=5), Clean()])
     assert idle.accuracy == clean.accuracy > 0.8
+    with pytest.raises(InputError, match="only to PGD's own steps"):
+        Idle(eps=0.5, step_size=0.1, steps=5, score="last")
 
 
 def test_running_out_of_memory_repeats_the_same_passes_then_names_the_setting(case):

@@ -35,9 +35,11 @@ class PGD(Attack):
     """`any`: an image is broken if it is misclassified clean or at any step. `last`: only the last iterate counts."""
 
     @model_validator(mode="after")
-    def _restarts_differ(self) -> Self:
+    def _settings_apply(self) -> Self:
         if self.restarts > 1 and not self.random_start:
             raise ValueError(f"restarts={self.restarts} would repeat one run. Set random_start=True.")
+        if type(self).perturb is not PGD.perturb and (self.restarts, self.score) != (1, "any"):
+            raise ValueError("`restarts` and `score` apply only to PGD's own steps. Leave them out of this subclass.")
         return self
 
     @property
