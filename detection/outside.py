@@ -10,6 +10,7 @@ import numpy as np
 from detection.extra import mmengine_config, require
 from detection.network import Detector
 from harness import weights as pretrained
+from harness.classes import class_places
 from harness.data import Split
 from harness.errors import InputError
 
@@ -91,19 +92,7 @@ def load_detector(
     return detector.eval().requires_grad_(False)
 
 
-def class_places(classes: Sequence[str], detector: Detector) -> np.ndarray:
-    """Where each of a dataset's classes is among the detector's. They are matched by name, ignoring letter case."""
-    places = {name.casefold(): at for at, name in enumerate(detector.classes)}
-    places |= {name: at for at, name in enumerate(detector.classes)}
-    if missing := [name for name in classes if name not in places and name.casefold() not in places]:
-        raise InputError(
-            f"The data has classes that the detector lacks: {', '.join(missing[:10])}. The detector's "
-            f"{len(detector.classes)} are: {', '.join(detector.classes[:40])}. Give both the same names."
-        )
-    return np.array([places[name if name in places else name.casefold()] for name in classes], np.int64)
-
-
 def relabelled(split: Split, classes: Sequence[str], detector: Detector) -> Split:
     """The split of a dataset with these classes, labelled in the detector's order."""
-    places = class_places(classes, detector)
+    places = np.array(class_places(classes, detector.classes), np.int64)
     return dataclasses.replace(split, box_labels=[places[labels] for labels in split.box_labels])

@@ -3,18 +3,16 @@
 import math
 from collections.abc import Sequence
 from itertools import pairwise
-from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import Field, PositiveFloat, field_validator, model_validator
+from pydantic import Field, PositiveFloat, model_validator
 
 from detection.extra import require
 from detection.network import Detector
 from harness import weights as pretrained
-from harness.config import Config
 from harness.site import Site
+from harness.weights import IMAGENET
 
-IMAGENET = "imagenet"
 SMALLEST_SIZE = 32
 PRIORS = {"small": (21, 45, 99, 153, 207, 261, 315), "voc": (30, 60, 111, 162, 213, 264, 315)}
 
@@ -53,32 +51,18 @@ class Parts(NamedTuple):
     """RobustDet's discriminator, mixed convolutions and sampled latent."""
 
 
-class Pretrained(Config):
-    """Settings with a network that starts from ImageNet."""
-
-    unhashed = ("weights",)  # A path does not count; `fingerprint` gives the content.
-
-    weights: str | None = IMAGENET
-    """`imagenet`, a Hugging Face name, a local file with torchvision's layer names, or None for a random start."""
-
-    @field_validator("weights", mode="before")
-    @classmethod
-    def _from_anywhere(cls, weights: Any) -> Any:
-        return pretrained.absolute(weights) if isinstance(weights, str | Path) and weights != IMAGENET else weights
+class Pretrained(pretrained.Pretrained):
+    """Settings with a network that starts from ImageNet. A local file must have torchvision's layer names."""
 
     def imagenet_arch(self) -> str:
         raise NotImplementedError
 
-    def source(self) -> str | None:
-        return f"timm/{self.imagenet_arch()}.tv_in1k" if self.weights == IMAGENET else self.weights
-
-    def fingerprint(self, site: Site) -> str | None:
-        return pretrained.fingerprint(source) if (source := self.source()) else None
+    def imagenet(self) -> str:
+        return pretrained.torchvision_weights(self.imagenet_arch())
 
     def check(self, site: Site) -> None:
         require()
-        if source := self.source():
-            pretrained.locate(source, site)
+        super().check(site)
 
     def load_into(self, module: Any, site: Site) -> None:
         """Give a plain backbone, or the discriminator, its pretrained weights."""

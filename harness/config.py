@@ -123,10 +123,14 @@ def _key_of(config: Config) -> str:
     return config.key
 
 
+def _versioned(base: type) -> bool:
+    return is_ours(base.__module__) and base.__module__ != "harness.weights"
+
+
 @cache
 def _code(kind: type[Config]) -> str:
     """The versions of the built-in classes that it derives from, and the hash of the user's own."""
-    versions = [str(vars(base).get("version", 1)) for base in kind.__mro__ if is_ours(base.__module__)]
+    versions = [str(vars(base).get("version", 1)) for base in kind.__mro__ if _versioned(base)]
     return ".".join(versions if is_ours(kind.__module__) else [*versions, source_hash(kind, _plain)])
 
 

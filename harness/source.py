@@ -13,6 +13,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from harness.errors import InputError
+
 OUR_PACKAGES = frozenset({"harness", "trainables", "detection"})
 _INSTALLED = tuple({Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib")})
 
@@ -78,7 +80,12 @@ class _Walk:
         if not self.first_visit(definition):
             return
         members = vars(definition).values() if inspect.isclass(definition) else [definition]
-        functions = [member for member in members if inspect.isfunction(member)]
+        wrapped = (
+            getattr(one, "fget", None) or getattr(one, "__func__", None) or getattr(one, "func", one) for one in members
+        )
+        functions = [
+            member for member in wrapped if inspect.isfunction(member) and member.__module__ == definition.__module__
+        ]
         try:
             tree = ast.parse(textwrap.dedent(inspect.getsource(definition)))
         except (OSError, TypeError, SyntaxError):  # Typed at a prompt, or a lambda in the middle of a statement.
@@ -88,7 +95,7 @@ class _Walk:
         for function in functions:  # Values that the text does not show: a factory's arguments, and defaults.
             for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
                 self.value(name, cell.cell_contents, None)
-            self.value("defaults", function.__defaults__, None)
+            self.value("defaults", function.__defaults__, sys.modules.get(function.__module__))
         for base in getattr(definition, "__bases__", ()):
             self.value("base", base, None)
 
@@ -114,7 +121,7 @@ class _Walk:
     def module(self, name: str) -> None:
         """A module of the user's that is used by name counts whole, with those that it imports."""
         top = name.partition(".")[0]
-        if is_ours(name) or top == "search_spaces" or not self.first_visit(name):
+        if is_ours(name) or not self.first_visit(name):
             return
         try:
             root = importlib.util.find_spec(top)
@@ -144,7 +151,11 @@ class _Walk:
         else:
             try:
                 self.pieces.append(f"{name} = {self.describe(value)!r}")
-            except TypeError:
+            except TypeError as error:
+                if module is None:
+                    raise InputError(
+                        f"Your code keeps `{name}`, which cannot enter a job's id: {error} Use a field."
+                    ) from None
                 self.statements(name, module)
 
     def statements(self, name: str, module: ModuleType | None) -> None:

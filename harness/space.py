@@ -25,6 +25,12 @@ class Score:
     row: str | None = None
     """For class reports: a class name, `Macro Avg` or `Weighted Avg`."""
 
+    def __post_init__(self) -> None:
+        attacks = (self.attacks,) if isinstance(self.attacks, Config) else tuple(self.attacks)
+        if not isinstance(self.job, Job) or not all(isinstance(attack, Config) for attack in attacks):
+            raise InputError(f"Expected Score(job, metric, attacks) with one job. Found {self!r:.120}.")
+        object.__setattr__(self, "attacks", attacks)
+
 
 @dataclass(frozen=True)
 class Cell:

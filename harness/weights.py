@@ -4,15 +4,53 @@ import hashlib
 import re
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from pydantic import field_validator
+
+from harness.config import Config
 from harness.errors import InputError
 from harness.site import Site
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
+IMAGENET = "imagenet"
 SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt")
+
+
+class Pretrained(Config):
+    """Settings that name weights."""
+
+    unhashed = ("weights",)  # A path does not count; `fingerprint` gives the content.
+
+    weights: str | None = IMAGENET
+    """`imagenet`, a Hugging Face name, a local file, or None for a random start."""
+
+    @field_validator("weights", mode="before")
+    @classmethod
+    def _from_anywhere(cls, weights: Any) -> Any:
+        return absolute(weights) if isinstance(weights, str | Path) and weights != IMAGENET else weights
+
+    def imagenet(self) -> str | None:
+        """The hub name that `imagenet` stands for."""
+        raise InputError(f"{type(self).__name__} has no ImageNet weights. Set `weights` to a file.")
+
+    def source(self) -> str | None:
+        """The hub name or file."""
+        return self.imagenet() if self.weights == IMAGENET else self.weights
+
+    def fingerprint(self, site: Site) -> str | None:
+        return fingerprint(source) if (source := self.source()) else None
+
+    def check(self, site: Site) -> None:
+        if source := self.source():
+            locate(source, site)
+
+
+def torchvision_weights(arch: str) -> str:
+    """torchvision's original ImageNet weights, which the papers start from."""
+    return f"timm/{arch}.tv_in1k"
 
 
 def is_file(weights: str) -> bool:

@@ -12,6 +12,7 @@ import torch
 
 from harness import weights as pretrained
 from harness.data import BUILTINS, Data
+from harness.engine.normalize import IMAGENET_MEAN, IMAGENET_STD
 from harness.errors import InputError, unknown
 from harness.graph.execute import run_here
 from harness.graph.graph import preflight
@@ -28,7 +29,7 @@ from trainables.models import outside
 from trainables.models.classifier import MODEL
 
 TABLE = "evaluate"
-NORMALIZATIONS = {"imagenet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)), "none": ((0, 0, 0), (1, 1, 1))}
+NORMALIZATIONS = {"imagenet": (IMAGENET_MEAN, IMAGENET_STD), "none": ((0, 0, 0), (1, 1, 1))}
 _DRAW = ("per_class", "total", "split", "generated", "class_names", "bands", "scale")
 
 
@@ -93,9 +94,9 @@ def _detector_table(options: Namespace, site: Site, stored: Result | None) -> Ta
 
 
 def _classes(options: Namespace, data: Data, site: Site) -> tuple[str, ...] | None:
-    if options.classes == "sorted":
+    if options.classes == ("sorted",):
         return tuple(sorted(data.classes(site)))
-    return tuple(name.strip() for name in options.classes.split(",")) if options.classes else None
+    return options.classes
 
 
 def _stored(options: Namespace, site: Site, result: Result) -> ModelJob:

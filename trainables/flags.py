@@ -66,7 +66,7 @@ def _black_box_wins(correct: Mapping[Attack, np.ndarray], noise: float) -> list[
 def _does_not_fall(correct: Mapping[Attack, np.ndarray], noise: float) -> list[Flag]:
     reasons, series = [], defaultdict(list)
     for attack, ok in correct.items():
-        series[attack.replace(eps=0.0)].append((linf_eps(attack), int(ok.sum())))
+        series[attack.model_copy(update={"eps": 0.0})].append((linf_eps(attack), int(ok.sum())))
         huge = isinstance(attack, PGD) and min(attack.eps, attack.step_size * attack.steps) >= HUGE_EPS
         if huge and ok.sum() > max(noise, HUGE_EPS_ACCURACY * len(ok)):
             reasons.append(

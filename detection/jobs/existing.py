@@ -1,19 +1,18 @@
 """Jobs that stand for a detector trained elsewhere, so that it can be attacked and ranked like any other."""
 
-from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pydantic import field_validator
 
-from detection.jobs.train import TRAINED_ON, DetectorJob, stored_detector
+from detection.jobs.train import DetectorJob, stored_detector
 from detection.network import Detector
-from detection.outside import class_places, load_detector, read_config
+from detection.outside import load_detector, read_config
 from harness import weights as pretrained
+from harness.classes import class_places
 from harness.config import digest
 from harness.errors import InputError
-from harness.results.lookup import find_model
-from harness.results.store import Result, Store
+from harness.results.lookup import StoredModel
 from harness.site import Site
 
 if TYPE_CHECKING:
@@ -31,7 +30,7 @@ class _OutsideDetector(DetectorJob):
 
     def check(self, site: Site) -> None:
         super().check(site)
-        class_places(self.data.classes(site), self.open(site))
+        class_places(self.data.classes(site), self.open(site).classes)
 
     def run(self, context: "Context") -> None:
         context.summary["params"] = self.open(context.site).mebiparameters()
@@ -63,29 +62,11 @@ class ExistingDetector(_OutsideDetector):
         return load_detector(self.config, pretrained.locate(self.weights, site), self.classes, self.data.size)
 
 
-class StoredDetector(_OutsideDetector):
+class StoredDetector(StoredModel, _OutsideDetector):
     """A detector from an earlier sweep, scored on any data with its classes."""
 
-    unhashed = ("storage",)
-
-    storage: str
-    job: str
-    """Its id, or TABLE/METHOD."""
-
-    def _result(self) -> Result:
-        return find_model(self.job, Store(self.storage))
-
-    def tags(self) -> dict[str, str]:
-        return {**self._result().manifest.job.tags, "dataset": self.data.name}
-
-    def trained_on(self, context: "Context") -> Iterable[str]:
-        return self._result().table(TRAINED_ON)["digest"].to_pylist()
-
-    def fingerprint(self, site: Site) -> str:
-        return self._result().manifest.digest
-
     def open(self, site: Site) -> Detector:
-        detector = stored_detector(self._result())
+        detector = stored_detector(self.result())
         if detector.size != self.data.size:
             raise InputError(f"The priors of {self.job} are for {detector.size} px, found size={self.data.size}.")
         return detector

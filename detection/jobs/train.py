@@ -19,7 +19,7 @@ from harness.engine.recipe import Recipe
 from harness.engine.train import derived_seed, fit
 from harness.errors import InputError, unknown
 from harness.graph.job import Job
-from harness.results.layout import CLEAN
+from harness.results.layout import CLEAN, TRAINED_ON
 from harness.site import Site
 
 if TYPE_CHECKING:
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
 
 DETECTOR = "detector.json"
 """Beside the weights: the mmdet config, classes, size and normalisation that build the network again."""
-TRAINED_ON = "trained_on.parquet"
 SSD_RECIPE = Recipe(
     optimizer="sgd", lr=1e-3, weight_decay=5e-4, batch_size=32, epochs=240, warmup=500, schedule="step", clip_norm=35
 )

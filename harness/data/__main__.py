@@ -9,6 +9,7 @@ from pathlib import Path
 
 from PIL import Image
 
+from harness.arguments import items
 from harness.data import BUILTINS, FORMATS, Data
 from harness.data.report import draw_sheet, examine
 from harness.errors import InputError, run_command, unknown
@@ -23,8 +24,8 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("path", metavar="PATH", nargs="?", help="its folder (default: NAME below the data root)")
     check.add_argument("--json", action="store_true", help="print one JSON object")
     check.add_argument("--sheet", type=Path, metavar="FILE", help="draw sample images and their boxes to a picture")
-    check.add_argument("--classes", type=_items, metavar="A,B,...", help="your classes; any other is an error")
-    check.add_argument("--bands", type=_items, metavar="R,G,B", help="the bands of a multi-band TIFF, counted from 1")
+    check.add_argument("--classes", type=items, metavar="A,B,...", help="your classes; any other is an error")
+    check.add_argument("--bands", type=items, metavar="R,G,B", help="the bands of a multi-band TIFF, counted from 1")
     check.add_argument("--scale", type=float, metavar="VALUE", help="the value that is white, if images are not 8-bit")
     fetch = commands.add_parser("fetch", help="download a built-in dataset, unless it is there")
     fetchable = [name for name, dataset in BUILTINS.items() if dataset.archives]
@@ -32,10 +33,6 @@ def _parser() -> argparse.ArgumentParser:
     for command in (check, fetch):
         command.add_argument("--data-root", type=Path, default=Site().data_root, metavar="DIR", help="default: data")
     return parser
-
-
-def _items(text: str) -> tuple[str, ...]:
-    return tuple(item.strip() for item in text.split(","))
 
 
 def _check(options: argparse.Namespace, site: Site) -> None:

@@ -1,5 +1,6 @@
 """Starting Ray so that it talks to nothing but this machine, or joining a cluster that the user names."""
 
+import importlib
 import logging
 import os
 import socket
@@ -71,27 +72,27 @@ def check_address(address: str) -> None:
 @contextmanager
 def lean_nodes(runtime_envs: bool = False) -> Iterator[None]:
     """Ray nodes started inside have only the processes that a sweep needs."""
-    from ray import _raylet
     from ray._private import node, ray_constants, services
 
+    raylet = importlib.import_module("ray._raylet")  # Its type stubs lack the names used here.
     python_for, start_raylet = services._build_python_executable_command_memory_profileable, node.Node.start_raylet
     # A raylet insists on two agents, and gives up unless they name their ports within 15 s. Each costs seconds.
     agents = [ray_constants.PROCESS_TYPE_DASHBOARD_AGENT]
     ports = [
-        _raylet.METRICS_AGENT_PORT_NAME,
-        _raylet.METRICS_EXPORT_PORT_NAME,
-        _raylet.DASHBOARD_AGENT_LISTEN_PORT_NAME,
+        raylet.METRICS_AGENT_PORT_NAME,
+        raylet.METRICS_EXPORT_PORT_NAME,
+        raylet.DASHBOARD_AGENT_LISTEN_PORT_NAME,
     ]
     if not runtime_envs:
         agents.append(ray_constants.PROCESS_TYPE_RUNTIME_ENV_AGENT)
-        ports.append(_raylet.RUNTIME_ENV_AGENT_PORT_NAME)
+        ports.append(raylet.RUNTIME_ENV_AGENT_PORT_NAME)
 
     def agent_command(component: str, *arguments: Any, **options: Any) -> list[str]:
         return list(_IDLE_UNTIL_INPUT_ENDS) if component in agents else python_for(component, *arguments, **options)
 
     def raylet_without_agents(self: node.Node, *arguments: Any, **options: Any) -> None:
         for port in ports:
-            _raylet.persist_port(self.get_session_dir_path(), self._node_id, port, -1)
+            raylet.persist_port(self.get_session_dir_path(), self._node_id, port, -1)
         start_raylet(self, *arguments, **options)
 
     with ExitStack() as patches:

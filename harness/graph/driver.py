@@ -48,13 +48,17 @@ def sweep(options: Namespace) -> int:
         cluster.check_address(options.address)
     preflight((node.job for node in plan.nodes if node.id not in done), site)
     todo = _to_run(plan.nodes, done, store)
-    whole = [merged(table, store.table(table.name), plan.layouts[table.name]) for table in plan.tables]
-    record(whole, plan.nodes, store)
+    earlier = {table.name: store.table(table.name) for table in plan.tables}
+    whole = [merged(table, earlier[table.name], plan.layouts[table.name]) for table in plan.tables]
+    real = {name for name, table in earlier.items() if table and table.profile != "smoke" == options.profile}
+    if real:
+        _note(f"The leaderboard keeps its real {', '.join(sorted(real))}. The smoke results are only printed.")
+    record([table for table in whole if table.name not in real], plan.nodes, store)
     mirror = Mirror(store, options.tracking_uri)
 
     def publish() -> list[ScoredTable]:
         scored = score_tables(store, whole)
-        mirror.tables(scored)
+        mirror.tables([table for table in scored if table.name not in real])
         return scored
 
     request = Request(options.cpus_per_job, options.gpus_per_job, options.max_concurrent)
@@ -73,7 +77,7 @@ def sweep(options: Namespace) -> int:
     except BaseException:
         mirror.abort()
         raise
-    _note(f"Report: {write_report(store, scored)}")
+    _note(f"Report: {write_report(store, [table for table in scored if table.name not in real])}")
     _note(warning or _mlflow_directions(mirror))
     for failure in outcome.failures[:5]:
         _note(f"\nFailed: {failure.job.name} ({failure.job.id})\n{failure.traceback.rstrip()}")

@@ -1,5 +1,6 @@
 """Running one job in this process, and storing what it made. No Ray is involved."""
 
+import math
 import platform
 import sys
 import tempfile
@@ -103,7 +104,7 @@ def execute(task: Task, on_log: Callable[[dict[str, float]], None] = lambda poin
         dtype=str(context.dtype).removeprefix("torch."),
         shared_device=task.shared_device,
         cost=task.job.cost(),
-        summary=context.summary,
+        summary={name: value for name, value in context.summary.items() if math.isfinite(value)},
         attacks=context.attacks,
         flags=context.flags,
     )

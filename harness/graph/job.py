@@ -17,9 +17,14 @@ class Job(Config):
     seeded: ClassVar[bool] = True
     """False for a job that runs once, with seed 0, and serves every seed."""
 
+    embedded: ClassVar[tuple[str, ...]] = ()
+    """Fields that hold a job which this one runs itself, rather than waits for."""
+
     def parents(self) -> "tuple[Job, ...]":
         """The jobs whose results `run` reads: by default, those held in its fields."""
-        return tuple(dict.fromkeys(part for part in parts(self) if isinstance(part, Job)))
+        own = _embedded(self)
+        held = (part for part in parts(self) if isinstance(part, Job) and part not in own)
+        return tuple(dict.fromkeys([*held, *(parent for job in own for parent in job.parents())]))
 
     def tags(self) -> dict[str, str]:
         """Its axes, such as dataset, arch and method, by which MLflow runs are filtered."""
@@ -45,9 +50,13 @@ class Job(Config):
         raise NotImplementedError(f"{type(self).__name__} must define run(self, context).")
 
 
+def _embedded(config: Config) -> list[Job]:
+    return [getattr(config, name) for name in config.embedded] if isinstance(config, Job) else []
+
+
 def parts(config: Config) -> Iterator[Config]:
-    """Every config inside this one. Jobs are listed but not entered."""
+    """Every config inside this one. Parent jobs are listed but not entered."""
     for child in children(config):
         yield child
-        if not isinstance(child, Job):
+        if not isinstance(child, Job) or child in _embedded(config):
             yield from parts(child)

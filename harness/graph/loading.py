@@ -8,7 +8,8 @@ import re
 import sys
 import traceback
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
@@ -28,6 +29,18 @@ def _built_in_spaces() -> dict[str, Path]:
     return {name: Path(folders[0], f"{name}.py").resolve() for name in found}
 
 
+@contextmanager
+def _blaming(path: Path, module: str) -> Iterator[None]:
+    """Turn any error in importing this file into one line that says where it is."""
+    try:
+        yield
+    except Exception as error:
+        sys.modules.pop(module, None)
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+        reason = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+        raise InputError(f"{path}{f', line {lines[-1]}' if lines else ''}: {reason}") from None
+
+
 def import_file(path: Path) -> ModuleType:
     """Import a user's file under its own name, so that it finds the modules beside it, and workers find it."""
     path = path.resolve()
@@ -41,14 +54,9 @@ def import_file(path: Path) -> ModuleType:
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    try:
+    with _blaming(path, name):
         # Compiled afresh: cached bytecode misses an edit made within a second that keeps the file's size.
         exec(compile(path.read_bytes(), str(path), "exec"), vars(module))
-    except Exception as error:
-        del sys.modules[name]
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
-        reason = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-        raise InputError(f"{path}{f', line {lines[-1]}' if lines else ''}: {reason}") from None
     return module
 
 
@@ -60,7 +68,8 @@ def load_space(name: str) -> list[Table]:
             raise InputError(f"A search space is a Python file ending in .py. Found {name}.")
         module = import_file(path)
     elif path.stem in built_in and (path.is_file() or name in (path.stem, f"{BUILT_IN}/{path.stem}.py")):
-        module = importlib.import_module(f"{BUILT_IN}.{path.stem}")
+        with _blaming(built_in[path.stem], f"{BUILT_IN}.{path.stem}"):
+            module = importlib.import_module(f"{BUILT_IN}.{path.stem}")
     else:
         raise InputError(f"There is no file {name}. {unknown('built-in space', path.stem, built_in)}")
     tables = getattr(module, "tables", None)

@@ -15,6 +15,9 @@ from harness.results.layout import CLEAN, StoredCell, StoredScore, StoredTable
 from harness.site import Site
 from harness.space import Cell, Score, Table
 
+Layout = list[tuple[dict[str, str], list[str] | None]]
+"""For each cell of a table, its labels and its first seed's job ids. Those are None if its data is not here."""
+
 
 @dataclass
 class Plan:
@@ -24,8 +27,8 @@ class Plan:
     """Parents come before their children."""
     tables: list[StoredTable]
     """Only the chosen cells."""
-    layouts: dict[str, list[dict[str, str]]]
-    """The labels of every cell of those tables, chosen or not."""
+    layouts: dict[str, Layout]
+    """Every cell of those tables, chosen or not."""
     missing: list[Data]
     """Datasets that a dry run did without."""
 
@@ -95,7 +98,19 @@ def make_plan(
                 figure_jobs=[job_ids(job, 1)[0] for job in figures],
             )
         )
-    labels = {table.name: [cell.axes for cell in table.cells] for table in tables}
+
+    @cache
+    def first_id(job: Job) -> str | None:
+        try:
+            return graph.add(job, 0).id
+        except InputError:  # Of a cell that was not chosen.
+            return None
+
+    def first_ids(cell: Cell) -> list[str] | None:
+        found = [job for score in cell.scores if (job := first_id(score.job))]
+        return found if len(found) == len(cell.scores) else None
+
+    labels = {table.name: [(cell.axes, first_ids(cell)) for cell in table.cells] for table in tables}
     return Plan(with_ancestors(graph, roots), layouts, labels, missing)
 
 
@@ -165,11 +180,21 @@ def _what_can_run(needs: Mapping[str, list[tuple[Cell, set[Data]]]], missing: se
     return ["With the datasets that are here, you can add one of these to the command:", *advice] if advice else []
 
 
-def merged(table: StoredTable, earlier: StoredTable | None, layout: list[dict[str, str]]) -> StoredTable:
-    """The table to store: the chosen cells, and those that an earlier sweep ran with another `--where`."""
-    if earlier is None or earlier.profile != table.profile or len(table.cells) == len(layout):
+def merged(table: StoredTable, earlier: StoredTable | None, layout: Layout) -> StoredTable:
+    """The table to store: the chosen cells, and those from a sweep with another `--where` that are still current."""
+    if earlier is None or earlier.profile != table.profile:
         return table
-    cells = {frozenset(cell.labels.items()): cell for cell in (*earlier.cells, *table.cells)}
-    places = (frozenset(labels.items()) for labels in layout)
-    figures = list(dict.fromkeys([*table.figure_jobs, *earlier.figure_jobs]))
-    return table.model_copy(update={"cells": [cells[at] for at in places if at in cells], "figure_jobs": figures})
+    chosen, before = ({frozenset(cell.labels.items()): cell for cell in one.cells} for one in (table, earlier))
+    cells, seeds, stale = [], set[str](), False
+    for labels, first_jobs in layout:
+        new, old = (cells_of.get(frozenset(labels.items())) for cells_of in (chosen, before))
+        if old and first_jobs not in (None, [score.jobs[0] for score in old.scores]):
+            old, stale = None, True
+        cells += [cell for cell in [new or old] if cell]
+        if old:
+            seeds.update(job for score in old.scores for job in score.jobs)
+    shown = {job for cell in cells for score in cell.scores for job in score.jobs}
+    other_seeds = sorted(seeds.union(earlier.other_seeds if seeds else ()) - shown)
+    kept = earlier.figure_jobs if len(cells) > len(table.cells) and not stale else ()
+    figures = list(dict.fromkeys([*table.figure_jobs, *kept]))
+    return table.model_copy(update={"cells": cells, "figure_jobs": figures, "other_seeds": other_seeds})

@@ -27,8 +27,9 @@ class UserCode:
         files: dict[str, Path] = {}
         for name in sorted(loaded):
             path = users_file(name, vars(sys.modules[name]).get("__file__")) if name in sys.modules else None
-            if path and name.partition(".")[0] != "search_spaces":
+            if path:
                 files |= {name: path, **imported_files(sys.modules[name])}
+        files = {name: path for name, path in files.items() if name.partition(".")[0] != "search_spaces"}
         if sum(path.stat().st_size for path in files.values()) > MAX_BYTES:
             raise InputError(f"The space imports over {MAX_BYTES >> 20} MB of your own code. Install it as a package.")
         return cls(tuple((name, path.name == "__init__.py", path.read_bytes()) for name, path in files.items()))

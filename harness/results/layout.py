@@ -9,6 +9,8 @@ FORMAT = 1
 WEIGHTS = "weights.safetensors"
 RECORDS = "records.parquet"
 """Per-image outcomes. Its schema metadata names the classes."""
+TRAINED_ON = "trained_on.parquet"
+"""Beside a model's weights: the `digest` of each image that it or its teachers trained on."""
 CONFIG = "config.json"
 ENVIRONMENT = "environment.json"
 CURVES = "curves.json"
@@ -132,3 +134,5 @@ class StoredTable(BaseModel):
     plots: list[Plot] = []
     figure_jobs: list[str] = []
     """Jobs whose figures belong to this table, besides those of its cells' jobs."""
+    other_seeds: list[str] = []
+    """Jobs of further seeds that an earlier sweep ran. They are not shown, but cleaning spares them."""

@@ -1,8 +1,13 @@
 """Finding a stored model by what people know it as."""
 
+from collections.abc import Iterable
+
+from harness.data import Data
 from harness.errors import InputError, unknown
-from harness.results.layout import WEIGHTS
+from harness.graph.job import Job
+from harness.results.layout import TRAINED_ON, WEIGHTS
 from harness.results.store import Result, Store
+from harness.site import Site
 
 
 def is_job_name(name: str, store: Store) -> bool:
@@ -13,10 +18,7 @@ def is_job_name(name: str, store: Store) -> bool:
 
 def find_model(name: str, store: Store) -> Result:
     """The model that a job id, its first characters, or TABLE/METHOD names. Of several seeds it is the first."""
-    if "/" in name:
-        jobs = _in_table(name, store)
-    else:
-        jobs = [job for job in store.job_ids() if job.startswith(name)]
+    jobs = _in_table(name, store) if "/" in name else [job for job in store.job_ids() if job.startswith(name)]
     models = {model.manifest.job.id: model for job in jobs for model in _models(store.result(job), store)}
     if len(models) == 1:
         return next(iter(models.values()))
@@ -42,3 +44,27 @@ def _models(result: Result | None, store: Store) -> list[Result]:
         return [result] if result else []
     scored = result.manifest.job.config.get("model")
     return _models(store.result(scored), store) if isinstance(scored, str) else []
+
+
+class StoredModel(Job):
+    """The part of a job that stands for a model from an earlier sweep."""
+
+    unhashed = ("storage",)
+
+    storage: str
+    job: str
+    """Its id, or TABLE/METHOD."""
+    data: Data
+    """What it is scored on."""
+
+    def result(self) -> Result:
+        return find_model(self.job, Store(self.storage))
+
+    def tags(self) -> dict[str, str]:
+        return {**self.result().manifest.job.tags, "dataset": self.data.name}
+
+    def trained_on(self, context: object) -> Iterable[str]:
+        return self.result().table(TRAINED_ON)["digest"].to_pylist()
+
+    def fingerprint(self, site: Site) -> str:
+        return self.result().manifest.digest

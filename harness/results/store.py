@@ -77,8 +77,9 @@ class Result:
 
 
 def table_jobs(table: StoredTable) -> set[str]:
-    """The jobs that fill a table's cells or draw its figures."""
-    return {*table.figure_jobs, *(job for cell in table.cells for score in cell.scores for job in score.jobs)}
+    """The jobs that fill a table's cells or draw its figures, with those of seeds that it no longer shows."""
+    scored = (job for cell in table.cells for score in cell.scores for job in score.jobs)
+    return {*table.figure_jobs, *table.other_seeds, *scored}
 
 
 class Store:

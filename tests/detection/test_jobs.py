@@ -186,7 +186,7 @@ def test_an_existing_detector_is_scored_by_class_name(tmp_path, scenes):
     records = run_job(EvaluateDetector(model=job, attacks=(ACls(steps=1),)), tmp_path / "runs").table()
     assert records["true_labels"].to_pylist() == 2 * [labels.tolist() for labels in split.box_labels]
 
-    with pytest.raises(InputError, match="detector lacks: ship"):
+    with pytest.raises(InputError, match="Unknown class 'ship'"):
         job.replace(data=DATA).check(Site())
     with pytest.raises(InputError, match="has 2 classes, but 1 are named"):
         read_config(config, ["ship"])

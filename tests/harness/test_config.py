@@ -96,3 +96,17 @@ def test_a_users_class_is_known_by_the_code_it_uses(tmp_path, file, old, new, ch
     assert old in texts[file]
     texts[file] = texts[file].replace(old, new)
     assert (key("second") != before) == changes
+
+
+def test_values_captured_by_a_class_factory_count_or_are_refused():
+    def make(weight):
+        class Made(Config):
+            @property
+            def scale(self):
+                return weight
+
+        return Made()
+
+    assert make(1.0).key == make(1.0).key != make(2.0).key
+    with pytest.raises(InputError, match="`weight`"):
+        hash(make(object()))

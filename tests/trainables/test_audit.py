@@ -106,6 +106,11 @@ def test_only_the_attack_that_cannot_reach_its_eps_is_flagged(tmp_path):
     assert ["unreachable" in cell["flags"] for cell in cells] == [False, True, False]
 
 
+@pytest.mark.cuda
+def test_every_method_trains_and_is_audited_on_a_gpu(audit):
+    assert all(values(audit[method])[0] > 50 for method in ("STD", "PGD", "TRADES", "Fast"))
+
+
 def test_accuracy_that_rises_with_eps_is_flagged():
     labels = np.arange(100) % 2
 

@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from pydantic import Field, model_validator
 
-from harness.results.layout import WEIGHTS
+from harness.results.layout import TRAINED_ON, WEIGHTS
 from harness.site import Site
 from trainables.attacks import Attack, Clean
 from trainables.evaluation import evaluate
 from trainables.jobs.patch import check_patches
-from trainables.jobs.train import TRAINED_ON, ModelJob, Train
+from trainables.jobs.train import ModelJob, Train
 from trainables.models.classifier import MODEL
 
 if TYPE_CHECKING:

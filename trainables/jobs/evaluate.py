@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
 import torch
-from pydantic import PositiveInt
+from pydantic import PositiveInt, model_validator
 
 from harness.config import Config, Precision, digest
 from harness.data import Dataset
@@ -16,14 +16,14 @@ from harness.errors import InputError, unknown
 from harness.graph.job import Job
 from harness.results.flags import seen_in_training
 from harness.results.layout import CLEAN
-from harness.results.metrics import METRICS
+from harness.results.metrics import CLASSIFICATION
 from harness.results.records import NO_TARGET, classification_records
 from harness.site import Site
 from trainables.attacks import Attack, Clean
 from trainables.evaluation import AttackResult, evaluate
 from trainables.flags import find_flags, linf_eps
 from trainables.jobs.patch import check_patches
-from trainables.jobs.train import ModelJob
+from trainables.jobs.train import ModelJob, require_images
 
 if TYPE_CHECKING:
     from harness.graph.context import Context
@@ -46,6 +46,15 @@ class Evaluate(Job):
     """Score at most this many images, drawn evenly from the classes, the same ones for every model."""
     precision: Precision = "fast"
 
+    @model_validator(mode="after")
+    def _attacks_differ(self) -> Self:
+        if len({attack.key for attack in (*self.attacks, *self.then)}) < len({*self.attacks}) + len({*self.then}):
+            raise ValueError(
+                "two attacks would share their records: they differ only in a path or in weights, or one is in both "
+                "`attacks` and `then`. Give each its own Evaluate job."
+            )
+        return self
+
     def smoke(self) -> Self:
         return self.replace(limit=self.limit and min(self.limit, 8))
 
@@ -66,11 +75,15 @@ class Evaluate(Job):
         return self.model.training.memory()
 
     def check(self, site: Site) -> None:
+        for split in self.split.split("+"):
+            require_images(self.model.training.data, split, site)
         check_patches((*self.attacks, *self.then), self.model, site)
 
     def check_score(self, metric: str, attacks: tuple[Config, ...]) -> None:
-        if metric not in METRICS:
-            raise unknown("metric", metric, METRICS)
+        if metric not in CLASSIFICATION:
+            raise unknown("metric", metric, CLASSIFICATION)
+        if not attacks and metric in ("adv_acc", "ata", "asr", "acc_drop"):
+            raise InputError(f"{metric} needs an attack, as in Score(job, {metric!r}, (attack,)).")
         for attack in attacks:
             if attack not in (*self.attacks, *self.then):
                 raise InputError(f"A cell scores {attack!r}, which its Evaluate job does not run. Add it to `attacks`.")

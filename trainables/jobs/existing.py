@@ -1,21 +1,23 @@
 """Jobs that stand for a model trained elsewhere, so that it can be attacked and ranked like any other."""
 
+import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import torch
-from pydantic import PositiveFloat, field_validator
+from pydantic import PositiveFloat
+from safetensors.torch import save
 from torch import nn
 
 from harness import weights as pretrained
 from harness.data import Data
+from harness.engine.checkpoint import portable
 from harness.engine.normalize import Normalize
 from harness.errors import InputError
-from harness.results.lookup import find_model
-from harness.results.store import Result, Store
+from harness.results.lookup import StoredModel
 from harness.site import Site
-from trainables.jobs.train import TRAINED_ON, ModelJob, Train
+from trainables.jobs.train import ModelJob, Train
 from trainables.models import Classifier, outside
 from trainables.models.classifier import MODEL
 
@@ -61,25 +63,18 @@ class _Outside(ModelJob):
         context.summary["params"] = sum(p.numel() for p in self.network(context.site).parameters()) / 2**20
 
 
-class Existing(_Outside):
+class Existing(_Outside, pretrained.Pretrained):
     """A finished classifier. Its normalisation and class order are stated here or in its weights, never guessed."""
-
-    unhashed = ("weights",)
 
     arch: str | Callable[[], Any]
     """A timm or torchvision name, or a function that returns the network."""
     weights: str | None = None
-    """A file, or a Hugging Face name. A function may load its own, but then changing them reruns nothing."""
+    """A file, or a Hugging Face name. A function may load its own instead."""
     mean: tuple[float, float, float] | None = None
     std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
     """Applied to images in [0, 1]. For a network that does this itself, give 0s and 1s."""
     classes: tuple[str, ...] | None = None
     """The class of each logit."""
-
-    @field_validator("weights", mode="before")
-    @classmethod
-    def _from_anywhere(cls, weights: Any) -> Any:
-        return pretrained.absolute(weights) if isinstance(weights, str | Path) else weights
 
     @property
     def training(self) -> Train:
@@ -93,7 +88,9 @@ class Existing(_Outside):
         return ()
 
     def fingerprint(self, site: Site) -> str | None:
-        return self.weights and pretrained.fingerprint(self.weights)
+        if self.weights:
+            return super().fingerprint(site)
+        return hashlib.sha256(save(portable(self.open(site)[0].state_dict()))).hexdigest()
 
     def _completed(self, file: Path | None) -> Self:
         stated = outside.stated_in(file) if file else {}
@@ -130,33 +127,14 @@ class Existing(_Outside):
         return nn.Sequential(Normalize(full.mean, full.std), network), full.classes
 
 
-class Stored(_Outside):
+class Stored(StoredModel, _Outside):
     """A classifier from an earlier sweep, scored on any data with its classes."""
-
-    unhashed = ("storage",)
-
-    storage: str
-    job: str
-    """Its id, or TABLE/METHOD."""
-
-    def _result(self) -> Result:
-        return find_model(self.job, Store(self.storage))
 
     @property
     def training(self) -> Train:
-        arch = self._result().json(MODEL)["classifier"]["arch"]
+        arch = self.result().json(MODEL)["classifier"]["arch"]
         return Train(data=self.data, model=Classifier(arch=arch, weights=None))
 
-    def tags(self) -> dict[str, str]:
-        return {**self._result().manifest.job.tags, "dataset": self.data.name}
-
-    def trained_on(self, context: "Context") -> Iterable[str]:
-        result = self._result()
-        return result.table(TRAINED_ON)["digest"].to_pylist() if TRAINED_ON in result.manifest.files else ()
-
-    def fingerprint(self, site: Site) -> str:
-        return self._result().manifest.digest
-
     def open(self, site: Site) -> tuple[nn.Module, Sequence[str]]:
-        network, about = outside.stored_network(self._result())
+        network, about = outside.stored_network(self.result())
         return network, about["classes"]

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any, Self
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
 from harness.engine.train import derived_seed
-from harness.graph.job import Job, parts
+from harness.graph.job import Job
 from harness.ranges import Range, with_settings
 from harness.site import Site
 from trainables.attacks import Attack
 from trainables.evaluation import evaluate
 from trainables.jobs.evaluate import stratified
-from trainables.jobs.train import ModelJob, Train
+from trainables.jobs.train import ModelJob, Train, require_images
 from trainables.methods import Training
 
 if TYPE_CHECKING:
@@ -31,6 +31,8 @@ RANDOM_TRIALS = 4
 
 
 class _Searching(Job):
+    embedded = ("base",)
+
     base: Train
     space: tuple[Range, ...] = Field(min_length=1)
     """Settings of `base` by path, as in `{"method.beta": tune.loguniform(1, 10)}`."""
@@ -72,7 +74,7 @@ class Trial(_Searching):
         return [self.trial(number) for number in range(self.number - self.parallel + 1)]
 
     def parents(self) -> tuple[Job, ...]:
-        return (*self.base.parents(), *_needed_by(self.attack), *self.earlier())
+        return (*super().parents(), *self.earlier())
 
     def tags(self) -> dict[str, str]:
         return {**self.base.tags(), "trial": str(self.number)}
@@ -84,8 +86,7 @@ class Trial(_Searching):
         return self.base.memory()
 
     def check(self, site: Site) -> None:
-        if self.number == 0:
-            self.base.check(site)
+        require_images(self.base.data, "val", site)
 
     def _study(self, context: "Context") -> "optuna.Study":
         import optuna
@@ -164,7 +165,7 @@ class Search(_Searching, ModelJob):
         return tuple(one.setting for one in self.space if all(isinstance(v, int | float) for v in one.extremes))
 
     def parents(self) -> tuple[Job, ...]:
-        return (*self.base.parents(), *map(self.trial, range(self.samples)))
+        return (*super().parents(), *map(self.trial, range(self.samples)))
 
     def cost(self) -> float:
         return self.base.cost()
@@ -181,10 +182,6 @@ class Search(_Searching, ModelJob):
         with_settings(self.base, best["settings"]).run(context)
         context.save_json("search.json", {"chosen": best["settings"], "trials": trials})
         context.summary |= _numbers(best["settings"])
-
-
-def _needed_by(attack: Attack) -> list[Job]:
-    return [part for part in parts(attack) if isinstance(part, Job)]
 
 
 def _numbers(settings: dict[str, Any]) -> dict[str, float]:

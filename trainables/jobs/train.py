@@ -16,7 +16,7 @@ from harness.engine.recipe import Recipe
 from harness.engine.train import derived_seed, fit
 from harness.errors import InputError, unknown
 from harness.graph.job import Job
-from harness.results.layout import Flag
+from harness.results.layout import TRAINED_ON, Flag
 from harness.site import Site
 from trainables.methods.base import Method, Training, clean_accuracy
 from trainables.methods.standard import Standard
@@ -26,7 +26,10 @@ from trainables.models.classifier import MODEL
 if TYPE_CHECKING:
     from harness.graph.context import Context
 
-TRAINED_ON = "trained_on.parquet"
+
+def require_images(data: Data, split: str, site: Site) -> None:
+    if not len(data.load(site).split(split)):
+        raise InputError(f"The {split} split of {data.name} is needed, but is empty. Give it a share in `split`.")
 
 
 class ModelJob(Job):
@@ -45,8 +48,8 @@ class ModelJob(Job):
         return network.to(context.device).eval().requires_grad_(False)
 
     def trained_on(self, context: "Context") -> Iterable[str]:
-        """For a child job: the content hashes of the training images, as far as they are known."""
-        return self.training.data.load(context.site).train.digests
+        """For a child job: the content hashes of the images that it or its teachers trained on."""
+        return context.parent(self).table(TRAINED_ON)["digest"].to_pylist()
 
     def searched(self) -> tuple[str, ...]:
         """The numeric settings that this job chooses, and reports in its summary."""
@@ -101,13 +104,17 @@ class Train(ModelJob):
             raise InputError(f"A classifier needs two classes or more, but {self.data.name} has only {classes}.")
         if type(self.method).loss is Method.loss:
             raise InputError(f"{type(self.method).__name__} must define loss(self, training, batch).")
+        require_images(self.data, "train", site)
         self.method.validate_job(self)
         self.model.check_size(self.data.size, site)
 
     def run(self, context: "Context") -> None:
         network, dataset, model = self.train(context), self.data.load(context.site), self.model
         context.save_tensors(network.state_dict())
-        context.save_table(pa.table({"digest": dataset.train.digests}), TRAINED_ON)
+        seen = set(dataset.train.digests).union(
+            *(job.trained_on(context) for job in self.method.parents(self).values())
+        )
+        context.save_table(pa.table({"digest": sorted(seen)}), TRAINED_ON)
         fields = {**describe(model, repr), "weights": None}
         context.save_json(MODEL, {"classes": list(dataset.classes), "size": self.data.size, "classifier": fields})
 
@@ -123,11 +130,14 @@ class Train(ModelJob):
         method.start(training)
         val_images, val_labels = Images(dataset.val.images, device), torch.tensor(dataset.val.labels)
 
+        def validated() -> dict[str, float]:
+            return {"val_acc": clean_accuracy(network, val_images, val_labels)} if len(val_images) else {}
+
         def after_epoch() -> dict[str, float] | None:
             own, callers = method.after_epoch(training), keep_going(training)
             if own is None or callers is None:
                 return None
-            return {"val_acc": clean_accuracy(network, val_images, val_labels), **own, **callers}
+            return {**validated(), **own, **callers}
 
         history = fit(
             training, lambda at: method.loss(training, training.batch(at)), len(images), context, None, after_epoch
@@ -138,6 +148,6 @@ class Train(ModelJob):
         context.summary |= {
             "epoch_time": history.epoch_time,
             "params": sum(parameter.numel() for parameter in network.parameters()) / 2**20,
-            "val_acc": clean_accuracy(network, val_images, val_labels),
+            **validated(),
         }
         return network

@@ -2,20 +2,18 @@
 
 import sys
 from functools import cache
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import torch
-from pydantic import PositiveFloat, PositiveInt, field_validator, model_validator
+from pydantic import PositiveFloat, PositiveInt, model_validator
 from torch import nn
 
 from harness import weights as pretrained
-from harness.config import Config
 from harness.errors import InputError, unknown
 from harness.site import Site
+from harness.weights import IMAGENET, Pretrained, torchvision_weights
 from trainables.models.network import Network
 
-IMAGENET = "imagenet"
 MODEL = "model.json"
 """Beside a stored job's weights: what is needed to build its network again."""
 
@@ -36,14 +34,10 @@ RESNETS = {
 _ANY_OTHER = Size(10.0, 120)
 
 
-class Classifier(Config):
-    """Any timm architecture. For a network of your own, subclass this and define `build`."""
-
-    unhashed = ("weights",)  # A path does not count; `fingerprint` gives the content.
+class Classifier(Pretrained):
+    """Any timm architecture, with a new classifier layer. For your own network, subclass it and define `build`."""
 
     arch: str = "resnet18"
-    weights: str | None = IMAGENET
-    """`imagenet`, a Hugging Face name, a local file, or None for a random start. The classifier layer starts anew."""
     attention: bool = False
     """Put a self-attention block before the pooling. ResNets only."""
     width: PositiveInt | None = None
@@ -51,11 +45,6 @@ class Classifier(Config):
     mean: tuple[float, float, float] | None = None
     std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
     """The normalisation that the weights expect. By default, that of the architecture's ImageNet weights."""
-
-    @field_validator("weights", mode="before")
-    @classmethod
-    def _from_anywhere(cls, weights: Any) -> Any:
-        return pretrained.absolute(weights) if isinstance(weights, str | Path) and weights != IMAGENET else weights
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
@@ -73,33 +62,28 @@ class Classifier(Config):
 
     @property
     def label(self) -> str:
-        if not self.from_timm and "arch" not in self.model_fields_set:
+        if not self.from_timm and self.arch == Classifier.model_fields["arch"].default:
             return type(self).__name__
         return self.arch.replace("resnet", "R") if self.arch in RESNETS else self.arch
 
-    def source(self) -> str | None:
-        """The hub name or file that training starts from."""
-        if not self.from_timm or self.weights != IMAGENET:
-            return None if self.weights == IMAGENET else self.weights
+    def imagenet(self) -> str | None:
+        if not self.from_timm:
+            return None
         if self.arch in RESNETS:
-            return f"timm/{self.arch}.tv_in1k"  # torchvision's original weights, as in the papers.
+            return torchvision_weights(self.arch)
         if not (name := _timm_config(self.arch).hf_hub_id):
             raise InputError(f"timm has no pretrained weights for {self.arch}. Set `weights` to a file, or to None.")
         return str(name)
 
-    def fingerprint(self, site: Site) -> str | None:
-        return pretrained.fingerprint(source) if (source := self.source()) else None
-
     def check(self, site: Site) -> None:
         if self.from_timm and self.arch not in RESNETS:
             _timm_config(self.arch)
-        if source := self.source():
-            pretrained.locate(source, site)
+        super().check(site)
 
     def check_size(self, size: int, site: Site) -> None:
         """Try an unfamiliar network, and its weights, on one image before any training does."""
         source = self.source()
-        if self.from_timm and self.arch in RESNETS and source in (None, f"timm/{self.arch}.tv_in1k"):
+        if self.from_timm and self.arch in RESNETS and source in (None, torchvision_weights(self.arch)):
             return
         try:
             with torch.no_grad():

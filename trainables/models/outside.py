@@ -12,6 +12,7 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
 from harness import weights as pretrained
+from harness.classes import class_places
 from harness.errors import InputError, unknown
 from harness.graph.loading import import_file
 from harness.results.store import Result
@@ -97,13 +98,8 @@ class Reordered(nn.Module):
         super().__init__()
         if len(own) != len(wanted):
             raise InputError(class_count_error(len(own), len(wanted)))
-        folded = [name.casefold() for name in own]
-        for name in wanted:
-            if name not in own and folded.count(name.casefold()) != 1:
-                raise InputError(f"The data has a class that the model lacks. {unknown('class', name, own)}")
         self.model = model
-        order = [own.index(name) if name in own else folded.index(name.casefold()) for name in wanted]
-        self.register_buffer("order", torch.tensor(order))
+        self.register_buffer("order", torch.tensor(class_places(wanted, own)))
 
     def forward(self, images: Tensor) -> Tensor:
         return self.model(images).index_select(1, self.order)

@@ -62,18 +62,21 @@ def test_it_equals_a_plain_loop(optimizer):
 
 @pytest.mark.parametrize("optimizer", ["sgd", "adam"])
 @pytest.mark.parametrize("break_at", [1, 4, 6])
-def test_a_resumed_training_equals_an_unbroken_one(optimizer, break_at):
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def test_a_resumed_training_equals_an_unbroken_one(optimizer, break_at, device):
     def train(monitor, stop=None):
-        model, images, labels = problem()
-        run = Run(model, Recipe(optimizer=optimizer, lr=0.01, batch_size=5, epochs=3, schedule="cosine"), CPU, 1)
+        model, images, labels = (part.to(device) for part in problem())
+        run = Run(
+            model, Recipe(optimizer=optimizer, lr=0.01, batch_size=5, epochs=3, schedule="cosine"), images.device, 1
+        )
         run.extras["head"] = nn.Linear(3, 3)
-        run.memory["drift"] = torch.zeros(())
+        run.memory["drift"] = torch.zeros((), device=device)
 
         def loss(at):
             if run.step == stop:
                 raise InterruptedError
             run.memory["drift"] = run.memory["drift"] + torch.rand(()) / 10
-            noisy = images[at] + run.memory["drift"] * torch.randn(len(at), 3, 4, 4)
+            noisy = images[at] + run.memory["drift"] * torch.randn_like(images[at])
             return cross_entropy(run.extras["head"](model(noisy)), labels[at])
 
         fit(run, loss, len(images), monitor)
@@ -83,7 +86,7 @@ def test_a_resumed_training_equals_an_unbroken_one(optimizer, break_at):
     with pytest.raises(InterruptedError):
         train(broken, stop=break_at)
     broken.points = []
-    torch.testing.assert_close(train(broken), train(Memory()), atol=0, rtol=0)
+    torch.testing.assert_close(train(broken), train(Memory()), atol=0 if device == "cpu" else 0.05, rtol=0)
 
 
 def test_frozen_statistics_stay_while_their_scales_train():

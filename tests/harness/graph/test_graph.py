@@ -9,7 +9,7 @@ from harness.graph.frontier import Frontier
 from harness.graph.graph import Graph, stored
 from harness.graph.loading import select
 from harness.graph.plan import make_plan, merged
-from harness.results.store import DamagedError, Store
+from harness.results.store import DamagedError, Store, table_jobs
 from harness.site import Site
 from harness.space import Cell, Score, Table
 from toy_jobs import Add, totals
@@ -89,9 +89,11 @@ def test_a_store_from_a_later_version_is_refused(tmp_path):
         Store(tmp_path).result(result.manifest.job.id)
 
 
-def sourced_table():
+def sourced_table(shift=0):
     places = [("ucm", ""), ("ucm", "eurosat"), ("ucm", "patternnet"), ("aid", "eurosat")]
-    cells = [Cell({"dataset": d, "source": s}, Score(Add(amount=n), "total")) for n, (d, s) in enumerate(places)]
+    cells = [
+        Cell({"dataset": d, "source": s}, Score(Add(amount=n + shift), "total")) for n, (d, s) in enumerate(places)
+    ]
     return Table("transfer", "", ["dataset", "source"], ["metric"], cells)
 
 
@@ -113,6 +115,28 @@ def test_running_a_table_in_parts_loses_no_cell():
     first, second = (make_plan([sourced_table()], Site(), where=[f"dataset={name}"]) for name in ("aid", "ucm"))
     whole = merged(second.tables[0], first.tables[0], second.layouts["transfer"])
     assert whole.cells == make_plan([sourced_table()], Site()).tables[0].cells
+
+
+def test_a_part_run_after_an_edit_drops_the_cells_that_are_stale():
+    first, second = make_plan([sourced_table()], Site()), make_plan([sourced_table(9)], Site(), where=["dataset=aid"])
+    assert merged(second.tables[0], first.tables[0], second.layouts["transfer"]).cells == second.tables[0].cells
+
+
+def test_running_fewer_seeds_keeps_the_others_from_cleaning():
+    three, one = (make_plan([sourced_table()], Site(), seeds=seeds) for seeds in (3, 1))
+    table = three.tables[0]
+    for _ in range(2):
+        table = merged(one.tables[0], table, one.layouts["transfer"])
+        assert (table.cells, table_jobs(table)) == (one.tables[0].cells, {node.id for node in three.nodes})
+
+
+def test_a_summary_that_is_not_a_number_leaves_the_job_readable(tmp_path):
+    class Undefined(Add):
+        def run(self, context):
+            context.summary |= {"total": float("nan"), "other": 1}
+
+    result = run_job(Undefined(amount=1), tmp_path)
+    assert Store(tmp_path).result(result.manifest.job.id).manifest.summary == {"other": 1}
 
 
 def test_too_many_jobs_are_refused_before_any_is_planned():

@@ -6,7 +6,7 @@ from commands import run_job
 from harness.data import Data
 from harness.engine.recipe import Recipe
 from harness.errors import InputError
-from harness.graph.graph import Graph
+from harness.graph.graph import Graph, preflight
 from harness.ranges import Range, with_settings
 from harness.site import Site
 from trainables.attacks import PGD
@@ -49,6 +49,12 @@ def test_the_best_trial_wins_poor_ones_stop_early_and_the_winner_is_an_ordinary_
     assert result.manifest.summary["recipe.lr"] == report["chosen"]["recipe.lr"] > 1e-3
     by_hand = run_job(with_settings(base, report["chosen"]), tmp_path, seed=1)
     assert by_hand.read("weights.safetensors") == result.read("weights.safetensors")
+
+
+def test_the_data_of_a_search_is_checked_before_it_starts():
+    absent = search.replace(base=base.replace(data=Data(name="eurosat", path="/nowhere")))
+    with pytest.raises(InputError, match="eurosat is missing"):
+        preflight([absent], Site())
 
 
 def test_seeds_share_the_trials_and_more_samples_keep_the_earlier_ones():
