@@ -27,4 +27,4 @@ def redacted(text: str, *uris: str) -> str:
 
 def without_credentials(uri: str) -> str:
     """A URI for people to read: no user, no password and no options."""
-    return re.sub(r"://\S*@", "://", uri.partition("?")[0]) if "://" in uri else uri
+    return re.sub(r"://.*@", "://", uri).partition("?")[0] if "://" in uri else uri

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness import weights
+from harness.config import Config
 from harness.data import Data
 from harness.errors import InputError, StoreError
 from harness.graph.graph import Node
@@ -51,7 +52,7 @@ class Supplies:
                 folder = data.load(site).folder
                 items[data] = Supply(folder.name, folder, False)
         configs = (config for job in _lineage(todo if store else []) for config in (job, *parts(job)))
-        for name in {found for config in configs if isinstance(found := getattr(config, "weights", None), str)}:
+        for name in set(filter(None, map(_weights_of, configs))):
             with suppress(InputError):  # Those that a job needs have been checked.
                 file = weights.locate(name, site)
                 items[name] = Supply(weights.fingerprint(str(file))[:32], file, True)
@@ -95,6 +96,12 @@ def _lineage(nodes: list[Node]) -> Iterable[Job]:
         found |= dict.fromkeys(unseen)
         stack += unseen
     return dict.fromkeys(node.job for node in found)
+
+
+def _weights_of(config: Config) -> str | None:
+    """The name by which a job will ask for this config's weights."""
+    name = config.source() if isinstance(config, weights.Pretrained) else getattr(config, "weights", None)
+    return name if isinstance(name, str) else None
 
 
 def _pieces(file: Path) -> Iterator[bytes]:

@@ -62,6 +62,8 @@ class Worker(tune.Trainable):
     def setup(self, config: dict[str, Any], briefing: Briefing) -> None:  # type: ignore[override]
         # By default OpenMP's idle threads spin for milliseconds, and starve the rest if any core is taken.
         os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+        if not config["job"].shape.gpus:
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Ray leaves every GPU visible to a worker that asked for none.
         self._parcels: queue.SimpleQueue[tuple[Parcel, Future[Ended]]] = queue.SimpleQueue()
         self._points: queue.SimpleQueue[dict[str, float]] = queue.SimpleQueue()
         threading.Thread(target=self._serve, args=(Shift(briefing),), daemon=True).start()

@@ -13,9 +13,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 from harness.errors import InputError
+from harness.redact import redacted
 from harness.results.store import Store
 from harness.site import cache_dir
 
@@ -97,12 +98,7 @@ class Address:
         while (cause := seen[-1].__cause__ or seen[-1].__context__) and cause not in seen:
             seen.append(cause)
         text = f"{type(seen[-1]).__name__}: {seen[-1]}".replace(self.uri, self.shown)
-        secrets = [value for name, value in os.environ.items() if re.search("PASSWORD|TOKEN|SECRET", name)]
-        if not self.database and (password := urlsplit(self.uri).password):
-            secrets += [password, unquote(password)]
-        for secret in secrets:
-            text = text.replace(secret, "***") if len(secret) > 3 else text
-        return " ".join(text.split())[:200]
+        return " ".join(redacted(text, self.uri).split())[:200]
 
 
 class Tracking:

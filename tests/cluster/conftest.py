@@ -1,5 +1,6 @@
 import subprocess
 import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -18,6 +19,7 @@ def no_way_out():
         pytest.MonkeyPatch.context() as patch,
         tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as temp,
     ):
+        Path(temp, "ray").mkdir()
         patch.setenv("RAY_TMPDIR", temp)
         patch.setenv("RAY_AUTH_MODE", "token")
         patch.setenv("RAY_AUTH_TOKEN", services.RAY_TOKEN)

@@ -123,6 +123,10 @@ def test_a_lost_worker_or_node_costs_no_update_and_a_job_s_own_error_is_not_retr
     assert len(notes(storm.folder, "start", "typo")) == 1
 
 
+def test_a_job_that_gets_no_gpu_sees_none(storm):
+    assert notes(storm.folder, "start", "typo")[0]["gpus"] == ""
+
+
 def test_nodes_fetch_decoded_data_and_never_look_at_the_files(storm, nodes):
     assert sum(len(list(cache.glob("inputs/*/train"))) for cache in nodes.caches) >= 3
     assert not [path for cache in nodes.caches for name in ("files", "decoded") for path in cache.glob(f"{name}/*")]

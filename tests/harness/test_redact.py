@@ -9,6 +9,7 @@ from harness.redact import redacted, without_credentials
         ("s3://key:hunter2hunter2@bucket/runs?region=eu", "s3://bucket/runs"),
         ("s3://key:hunter2/+hunter2@bucket/runs", "s3://bucket/runs"),
         ("postgresql+psycopg2://me:hunter2@hunter2@host:5432/db", "postgresql+psycopg2://host:5432/db"),
+        ("http://me:hunter2?hunter2@host", "http://host"),
         ("abfs://box/runs?sv=1&sig=hunter2%2Fhunter2", "abfs://box/runs"),
         ("https://host/?access_token=hunter2hunter2&page=2", "https://host/"),
     ],

@@ -72,7 +72,7 @@ class Chore(Job):
 
         group = ray.util.get_current_placement_group() if ray.is_initialized() else None
         share = group.bundle_specs[0].get("GPU", 0) if group else 0
-        note(self.folder, "start", self.name, share=share)
+        note(self.folder, "start", self.name, share=share, gpus=os.environ.get("CUDA_VISIBLE_DEVICES"))
         if share < self.real_share:
             raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.")
         if self.tells:

@@ -101,3 +101,22 @@ def test_a_node_gets_data_and_weights_from_the_store(tmp_path, monkeypatch):
     sent.send(print)
     file = weights.locate(job.weights, site)
     assert file.is_relative_to(tmp_path / "node") and (file.name, file.read_bytes()) == ("start.pt", b"weights" * 100)
+
+
+class Backbone(weights.Pretrained):
+    def imagenet(self):
+        return "someone/backbone"
+
+
+class Starts(Job):
+    network: Backbone = Backbone()
+
+
+def test_default_weights_reach_a_node_that_has_no_hub_cache(tmp_path, monkeypatch):
+    (file := tmp_path / "model.safetensors").write_bytes(b"imagenet")
+    with monkeypatch.context() as driver:
+        driver.setattr("huggingface_hub.try_to_load_from_cache", lambda name, _: {"someone/backbone": str(file)}[name])
+        sent = supplies.Supplies.collect([Graph(Site()).add(Starts(), 0)], Site(), Store(tmp_path / "runs"))
+    sent.send(print)
+    file.unlink()
+    assert weights.locate(Backbone().source(), Site(copy_of=sent.copy_of)).read_bytes() == b"imagenet"
