@@ -64,6 +64,8 @@ class Run:
         self.memory: dict[str, Tensor] = {}
         """A method's own state between updates. It is checkpointed."""
         self.step = self.epoch = 0
+        self.attack_passes = 0.0
+        """About how many images will pass through `frozen`. It decides whether compiling will pay."""
         self._held: list[nn.Module] = []
         self._frozen: FrozenCopy | None = None
         self._frozen_at = -1
@@ -73,7 +75,7 @@ class Run:
         """The model as it is now, in eval mode, on the fast path. Attacks go through this."""
         with torch.autocast(self.device.type, enabled=False):
             if self._frozen is None:
-                self._frozen = FrozenCopy(self.model, self.recipe.precision)
+                self._frozen = FrozenCopy(self.model, self.recipe.precision, passes=self.attack_passes)
             elif self._frozen_at != self.step:
                 self._frozen.refresh()
         self._frozen_at = self.step

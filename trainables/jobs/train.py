@@ -127,6 +127,7 @@ class Train(ModelJob):
         network = self.model.start(len(dataset.classes), self.data.size, context.site)
         images, labels = Images(dataset.train.images, device), torch.tensor(dataset.train.labels)
         training = Training(network, self.recipe, seed, images, labels, teachers)
+        training.attack_passes = self.recipe.images_seen(len(images)) * max(method.passes() - 3, 0) / 2
         method.start(training)
         val_images, val_labels = Images(dataset.val.images, device), torch.tensor(dataset.val.labels)
 
