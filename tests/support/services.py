@@ -183,7 +183,11 @@ class Nodes:
             "health_check_timeout_ms": 60_000,
             "health_check_failure_threshold": 10,
         }
-        self.add(cpus=0, temp_dir=self.temp.name, include_dashboard=False, _system_config=health)
+        try:
+            self.add(cpus=0, temp_dir=self.temp.name, include_dashboard=False, _system_config=health)
+        except BaseException:
+            self.__exit__()
+            raise
         self.address = self.cluster.address
 
     def add(self, cpus, gpus=0, **options):
