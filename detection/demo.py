@@ -8,7 +8,7 @@ from detection.tables import map_table
 from harness.data import Data
 from harness.engine.recipe import Recipe
 
-EPS = 16 / 255
+EPS = 32 / 255
 
 clean = TrainDetector(
     data=Data(name="harbours", size=64, total=300),

@@ -1,11 +1,12 @@
 """The job that draws a table's detectors side by side."""
 
-from itertools import product
+from itertools import chain, product
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
 from pydantic import Field, PositiveInt
+from torch import Tensor
 
 from detection.attacks import ACls, DetectorAttack
 from detection.evaluation import attacked_batches
@@ -31,7 +32,6 @@ class _View(NamedTuple):
 
     image: np.ndarray
     found: dict[str, Any]
-    features: np.ndarray
     reconstruction: np.ndarray | None
 
 
@@ -66,18 +66,20 @@ class DrawDetectors(Job):
         if len({job.model.data for job in self.rows.values()}) > 1:
             raise InputError("DrawDetectors shows its detectors on the same images, so they must share their `data`.")
 
-    def _views(self, detector: Detector, split: Split) -> dict[str, list[_View]]:
-        views: dict[str, list[_View]] = {CLEAN: [], self.attack.label: []}
+    def _look(self, detector: Detector, split: Split, examples: list[int]) -> tuple[list[_View], dict[str, np.ndarray]]:
+        """Each example clean and then attacked, and the pooled features of all the images of each kind."""
+        views: dict[int, list[_View]] = {at: [] for at in examples}
+        features: dict[str, list[Tensor]] = {CLEAN: [], self.attack.label: []}
         for batch in attacked_batches(detector, split, [self.attack], limit=self.images):
-            for kind, images in zip(views, batch.images.values(), strict=True):
-                with torch.no_grad():
-                    latent = detector.latent(images)
-                    rebuilt = detector.reconstruct(latent) if getattr(detector.model, "decoder", None) else None
-                    features = latent.relu().mean((2, 3)).cpu().numpy()
-                for at, found in enumerate(detector.detect(images)):
-                    picture = None if rebuilt is None else rebuilt[at].cpu().numpy()
-                    views[kind].append(_View(images[at].cpu().numpy(), found, features[at], picture))
-        return views
+            for kind, images in zip(features, batch.images.values(), strict=True):
+                latents = detector.latent(images)
+                features[kind].append(latents.relu().mean((2, 3)).cpu())
+                for at, image, latent in zip(batch.indices, images.split(1), latents.split(1), strict=True):
+                    if at in views:
+                        decodes = getattr(detector.model, "decoder", None) is not None
+                        rebuilt = detector.reconstruct(latent)[0].cpu().numpy() if decodes else None
+                        views[at].append(_View(image[0].cpu().numpy(), detector.detect(image)[0], rebuilt))
+        return list(chain(*views.values())), {kind: torch.cat(each).numpy() for kind, each in features.items()}
 
     def _curves(self, context: "Context") -> dict[str, dict[str, np.ndarray]]:
         panels: dict[str, dict[str, np.ndarray]] = {}
@@ -94,29 +96,29 @@ class DrawDetectors(Job):
         from harness.results.drawing import STYLE
 
         data = self._first.data
-        dataset, views, classes = data.load(context.site), {}, {}
-        for method, job in self.rows.items():
-            detector = job.model.load(context)
-            views[method] = self._views(detector, relabelled(dataset.test, dataset.classes, detector))
-            classes[method] = detector.classes
+        dataset = data.load(context.site)
         truth = dataset.test.boxes[: self.images]
         examples = sorted(range(len(truth)), key=lambda at: -min(len(truth[at]), 3))[:_EXAMPLES]
-        places = [(kind, at) for at in examples for kind in (CLEAN, self.attack.label)]
-        shown = {method: [seen[kind][at] for kind, at in places] for method, seen in views.items()}
-        kinds, where = [kind for kind, _ in places], f"{data.name} (generated)" if data.generated else data.name
+        shown, features, classes = {}, {}, {}
+        for method, job in self.rows.items():
+            detector = job.model.load(context)
+            split, classes[method] = relabelled(dataset.test, dataset.classes, detector), detector.classes
+            shown[method], features[method] = self._look(detector, split, examples)
+        kinds = [CLEAN, self.attack.label] * len(examples)
+        where = f"{data.name} (generated)" if data.generated else data.name
 
         with matplotlib.rc_context(STYLE):
             title = f"{where}: objects (green) and detections scoring {figures.SHOWN_SCORE} or more (red)"
             figure = figures.picture_grid(title, kinds, {name: [v.image for v in row] for name, row in shown.items()})
-            for axes, (row, method) in zip(figure.axes, product(range(len(places)), shown), strict=True):
-                figures.draw_boxes(axes, truth[places[row][1]], shown[method][row].found, classes[method])
+            for axes, (row, method) in zip(figure.axes, product(range(len(kinds)), shown), strict=True):
+                figures.draw_boxes(axes, truth[examples[row // 2]], shown[method][row].found, classes[method])
             context.save_figure("detections", figure)
 
             rebuilt = {
                 name: [v.reconstruction for v in row if v.reconstruction is not None] for name, row in shown.items()
             }
             if rebuilt := {name: pictures for name, pictures in rebuilt.items() if pictures}:
-                originals = [next(iter(views.values()))[CLEAN][at].image for _, at in places]
+                originals = [view.image for view in next(iter(shown.values()))[::2] for _ in range(2)]
                 title = f"{where}: reconstructions from clean and attacked inputs"
                 context.save_figure(
                     "reconstructions", figures.picture_grid(title, kinds, {"original": originals, **rebuilt})
@@ -125,8 +127,4 @@ class DrawDetectors(Job):
             title = f"{where}: precision and recall, averaged over classes"
             context.save_figure("precision_recall", figures.precision_recall(title, self._curves(context)))
 
-            features = {
-                method: {kind: np.stack([view.features for view in each]) for kind, each in seen.items()}
-                for method, seen in views.items()
-            }
             context.save_figure("tsne", figures.feature_maps(f"{where}: t-SNE of pooled stride-8 features", features))
