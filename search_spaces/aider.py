@@ -84,7 +84,7 @@ extremes = [
     Cell(
         labels(phase, metric=f"{end}_{metric}"),
         [Score(job, metric, (run,)) for job, run in scores[phase].values()],
-        reduce=end,  # type: ignore[arg-type]
+        reduce=end,
     )
     for phase in scores
     for metric in ("adv_acc", "asr")

@@ -6,7 +6,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import redirect_stdout, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
@@ -117,7 +117,13 @@ def _existing(options: Namespace, site: Site) -> ModelJob:
     return Existing(data=data, arch=arch, weights=options.weights, mean=mean, std=std, classes=classes)
 
 
-def _data(options: Namespace, site: Site, size: int, usual_format: str, trained: Result | None = None) -> Data:
+def _data(
+    options: Namespace,
+    site: Site,
+    size: int,
+    usual_format: Literal["imagefolder", "voc"],
+    trained: Result | None = None,
+) -> Data:
     """The data to score: never a model's own training images, and otherwise as many as there are."""
     settings = {"size": size, "bands": options.bands, "scale": options.scale}
     built_in = options.data in BUILTINS and not options.data_format
@@ -125,7 +131,7 @@ def _data(options: Namespace, site: Site, size: int, usual_format: str, trained:
         data = Data(name=options.data, **settings)
     elif Path(options.data).expanduser().is_dir():
         folder = Path(options.data).expanduser().resolve()
-        data = Data(name=folder.name, path=folder, format=options.data_format or usual_format, **settings)
+        data = Data(name=folder.name, path=str(folder), format=options.data_format or usual_format, **settings)
     else:
         raise InputError(f"There is no folder {options.data}. {unknown('dataset', options.data, BUILTINS)}")
     for used in _datasets_of(trained) if trained else ():

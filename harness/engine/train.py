@@ -43,7 +43,7 @@ def _lay_out(conv: nn.Conv2d) -> None:
     if conv.kernel_size == (1, 1) and conv.stride != (1, 1) and conv.in_channels < 8:
         conv.register_forward_pre_hook(_channels_first)
     else:
-        conv.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        conv.to(memory_format=torch.channels_last)
 
 
 def _channels_first(conv: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor]:

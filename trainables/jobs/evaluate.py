@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import torch
@@ -119,7 +119,7 @@ class Evaluate(Job):
         for attack in self.then:
             within = [result for earlier, result in results.items() if _no_stronger(earlier, attack)]
             results[attack] = _followed_up([clean, *within], partial(attacked, [attack]))
-        outcomes = {
+        outcomes: dict[str, dict[str, Any]] = {
             key: {
                 "prediction": result.prediction,
                 "dead_gradient": result.dead_gradient,

@@ -1,7 +1,7 @@
 """A timm network behind its normalisation."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from torch import Tensor, nn
 
@@ -16,7 +16,7 @@ class Network(nn.Module):
         super().__init__()
         self.normalize = Normalize(mean, std)
         self.body: Any = body
-        self.attention = SelfAttention(self.body.num_features) if attention else nn.Identity()
+        self.attention = SelfAttention(cast(int, body.num_features)) if attention else nn.Identity()
 
     def maps(self, images: Tensor) -> Tensor:
         """The last stage's output, before any attention block."""

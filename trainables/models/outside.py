@@ -46,7 +46,7 @@ def imported(name: str) -> Callable[[], nn.Module]:
             raise InputError(f"Could not import {location}: {type(error).__name__}: {error}") from None
     if not callable(found := getattr(module, function, None)):
         raise unknown(f"function in {location}:", function, (n for n, v in vars(module).items() if callable(v)))
-    return found  # type: ignore[no-any-return]
+    return found
 
 
 def named_network(arch: str, classes: int, size: int) -> nn.Module:
