@@ -5,10 +5,11 @@ from ray import tune
 from harness.data import Data
 from harness.engine.recipe import Recipe
 from harness.space import grid
-from trainables.attacks import PGD
+from trainables.attacks import PGD, Patch
 from trainables.jobs import Train
 from trainables.methods import PGDTraining
 from trainables.models import Classifier
+from trainables.patch_tables import Study, patch_table
 from trainables.tables import accuracy_table
 
 standard = Train(
@@ -22,3 +23,18 @@ attacks = grid(PGD, eps=tune.grid_search([2 / 255, 4 / 255, 8 / 255]), step_size
 tables = [
     accuracy_table("demo_pgd", {"STD": standard, "PGD": defended}, attacks, "A small ResNet under PGD"),
 ]
+
+# The MTFM study: robustness is learnt on one set of scenes and carried to another.
+study = Study(
+    Train(
+        data=Data(name="scenes_b", size=48, per_class=100, split=(0.5, 0.2, 0.3)),
+        model=Classifier(arch="resnet18", width=8, weights=None),
+        recipe=Recipe(optimizer="adam", lr=5e-3, epochs=6, schedule="cosine"),
+    ),
+    [Patch(size=26, target="quarry", steps=100, batch_size=16, restarts=1)],
+    robust=PGDTraining(attack=PGD(eps=8 / 255, step_size=10 / 255, steps=1, random_start=True)),
+)
+six = study.six_methods(source=Data(name="scenes", size=48, per_class=80))
+tables.append(
+    patch_table("demo_patch", six, study.attacks(), "Six methods under a patch", drawn=["STD", "PGD", "TL", "MTFM"])
+)

@@ -5,7 +5,7 @@ from ray import tune
 from harness.data import Data
 from harness.engine.recipe import Recipe
 from harness.space import grid
-from trainables.attacks import PGD, Patch
+from trainables.attacks import PGD, Patch, Placement
 from trainables.audit import audit_table
 from trainables.jobs import Train
 from trainables.methods import TRADES, FastTraining, PatchTraining, PGDTraining
@@ -45,12 +45,13 @@ tables = [
 
 # The MTFM study. It has an eighth of the paper's updates, so its rate is higher. `split` halves the attacks' cost.
 transfer_recipe = Recipe(optimizer="sgd", lr=1e-2, epochs=4, schedule="cosine")
-patch = Patch(size=32, target="harbor", steps=300, restarts=1)
+patch = Patch(size=32, target="harbor", steps=300, restarts=1, placement=Placement(rotation=0, scale=(1, 1)))
 study = Study(
     Train(data=Data(name="ucm", size=112, per_class=30), model=Classifier(arch="resnet18"), recipe=transfer_recipe),
     [patch],
     robust=PGDTraining(attack=PGD(eps=0.2, step_size=0.5 / 3, steps=3, random_start=True), batches="split"),
-    source_recipe=transfer_recipe.replace(epochs=3),
+    source_recipe=transfer_recipe.replace(epochs=2),
+    frozen=(9, "all"),
 )
 six = study.six_methods(source=Data(name="eurosat", size=112, per_class=100))
 against_patches = {**six, "Patch training": study.standard.replace(method=PatchTraining(size=32, steps=3))}

@@ -20,7 +20,8 @@ def grad_cam(network: nn.Module, images: Tensor) -> tuple[Tensor, Tensor]:
         (gradient,) = torch.autograd.grad(logits.max(1).values.sum(), activations)
     maps, gradient = (_as_maps(network, values.detach()) for values in (activations, gradient))
     heat = (gradient.mean((2, 3), keepdim=True) * maps).sum(1, keepdim=True).relu()
-    heat = interpolate(heat, images.shape[2:], mode="bilinear")[:, 0]
+    # The floor goes first, so that a flat map is exactly zero and its rounding errors are not scaled up.
+    heat = interpolate(heat - heat.amin((2, 3), keepdim=True), images.shape[2:], mode="bilinear")[:, 0]
     heat = heat - heat.amin((1, 2), keepdim=True)
     return heat / heat.amax((1, 2), keepdim=True).clamp(min=1e-12), logits.argmax(1)
 

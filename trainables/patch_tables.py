@@ -30,6 +30,8 @@ class Study:
     robust: PGDTraining = PAPER_PGD
     source_recipe: Recipe | None = None
     """For models of a source dataset. By default, the STD model's."""
+    frozen: Sequence[int | Literal["all"]] = ()
+    """The variants of transfer to choose from, as in `Transfer.frozen`. By default, the paper's three."""
 
     def attacks(self, attention: bool = False) -> list[PatchAttack]:
         """The patches, crafted on the STD model or on its twin with self-attention."""
@@ -43,7 +45,8 @@ class Study:
 
     def variants(self, source: Data, attention: bool = False) -> list[Train]:
         transfer = Transfer(source=source, robust=self.robust, parent_recipe=self.source_recipe)
-        return [self.std(attention).replace(method=method) for method in transfer.variants(self.standard.model)]
+        methods = [transfer.replace(frozen=depth) for depth in self.frozen] or transfer.variants(self.standard.model)
+        return [self.std(attention).replace(method=method) for method in methods]
 
     def tl(self, source: Data, attention: bool = False, attacks: Sequence[PatchAttack] = ()) -> Best:
         """The variant of transfer that best resists the largest patch on validation images."""

@@ -23,3 +23,9 @@ def test_it_equals_the_grad_cam_package(arch):
         expected = torch.from_numpy(cam(images, targets=None))
     assert expected.max() > 0.99 and torch.equal(predictions, network(images).argmax(1))
     torch.testing.assert_close(maps, expected, atol=1e-3, rtol=0)
+
+
+def test_a_single_position_gives_a_blank_map():
+    torch.manual_seed(0)
+    maps, _ = grad_cam(Classifier(weights=None, width=8).build(5, 32), torch.rand(3, 3, 32, 32))
+    assert not maps.any()

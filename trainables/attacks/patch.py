@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, NamedTuple, Self
 
 import torch
@@ -116,7 +117,7 @@ class Patch(Config):
         def one_restart(patch: Tensor, chosen: Tensor) -> tuple[Tensor, Tensor]:
             grid = self.placed.grid(torch.rand(len(chosen), DRAWS).to(device), self.size, height, width)
             patched, truth = paste(images[chosen], patch, grid), labels[chosen.to(device)]
-            logits, losses, gradient = victim.gradient(lambda *given: patch_loss(*given, target), patched, truth)
+            logits, losses, gradient = victim.gradient(partial(patch_loss, target=target), patched, truth)
             # It has the loss's value and gradient, and the network's activations are already freed.
             loss = losses.mean() + ((patched - patched.detach()) * gradient.nan_to_num(0, 0, 0)).sum() / len(chosen)
             return loss, fooled(logits.argmax(1), truth, target).float().mean()

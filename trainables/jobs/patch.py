@@ -81,11 +81,11 @@ class CraftPatch(Job):
         picture.resize((side, side), Image.Resampling.NEAREST).save(context.folder / FIGURES / "patch.png")
 
     def _failure(self, rate: float) -> Flag:
-        label, tags = self.patch.label, self.model.tags()
+        attack = PatchAttack(crafted=self)
         return Flag(
             name="patch fails on its own model",
-            attacks=[PatchAttack(crafted=self).key],
-            explanation=f"The {label} fools the {tags['method']} {tags['arch']} model that it was made on in only "
+            attacks=[attack.key],
+            explanation=f"The {attack.label} fools that very model in only "
             f"{rate:.0f}% of validation images, so resisting it may show a weak patch rather than a robust model.",
         )
 

@@ -62,7 +62,7 @@ class PatchFigures(Job):
 
         from harness.results.drawing import STYLE
 
-        with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
+        with matplotlib.rc_context(STYLE):
             self._draw(context)
 
     def _draw(self, context: "Context") -> None:
@@ -73,8 +73,7 @@ class PatchFigures(Job):
         context.save_figure("patches", sheet.figure)
 
         test, pasted = dataset.test, patches[-1]
-        others = np.flatnonzero(test.labels != pasted.target)
-        rows = torch.from_numpy(others[np.unique(np.linspace(0, len(others) - 1, self.images).astype(int))])
+        rows = torch.from_numpy(np.flatnonzero(test.labels != pasted.target)[: self.images])  # Classes alternate.
         clean, labels = Images(test.images, context.device)[rows], torch.tensor(test.labels)[rows]
         ids = tuple(test.ids[row] for row in rows)
         patched = pasted.apply(Batch(clean, labels, torch.empty(0), ids, context.seed))
