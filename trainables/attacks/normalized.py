@@ -1,13 +1,12 @@
 """PGD with its budget in normalised units, as in code that attacks images after normalising them."""
 
-import torch
 from pydantic import PositiveFloat
-from torch import Tensor
 
-from harness.engine.ascent import Distance, ascend
+from harness.engine.ascent import Distance
 from harness.engine.normalize import IMAGENET_STD
-from trainables.attacks.pgd import PGD, cross_entropy
-from trainables.attacks.victim import Network
+from trainables.attacks.base import Attack
+from trainables.attacks.pgd import PGD
+from trainables.attacks.victim import Batch, Outcome, Victim
 
 
 class NormalizedPGD(PGD):
@@ -19,28 +18,9 @@ class NormalizedPGD(PGD):
     def label(self) -> str:
         return f"PGD {self.eps:g}σ α={self.step_size:g}σ T={self.steps}"
 
-    def perturb(
-        self,
-        network: Network,
-        images: Tensor,
-        labels: Tensor,
-        generator: torch.Generator | None = None,
-        steps: int | Tensor | None = None,
-    ) -> Tensor:
-        eps, step_size = in_pixels(self)
-        return ascend(
-            lambda moved: cross_entropy(network(moved), labels),
-            images,
-            eps=eps,
-            step_size=step_size,
-            steps=self.steps if steps is None else steps,
-            random_start=self.random_start,
-            generator=generator,
-        )
+    def in_pixels(self) -> tuple[Distance, Distance]:
+        return tuple(self.eps * std for std in self.std), tuple(self.step_size * std for std in self.std)
 
-
-def in_pixels(attack: PGD) -> tuple[Distance, Distance]:
-    """An attack's eps and step size, in [0, 1] units."""
-    if not isinstance(attack, NormalizedPGD):
-        return attack.eps, attack.step_size
-    return tuple(attack.eps * std for std in attack.std), tuple(attack.step_size * std for std in attack.std)
+    def run(self, victim: Victim, batch: Batch) -> Outcome:
+        """It scores the last iterate of `perturb`, since PGD's own search has one budget for all channels."""
+        return Attack.run(self, victim, batch)

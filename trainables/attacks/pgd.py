@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from harness.config import Pixels
-from harness.engine.ascent import ascend, project, signed_step
+from harness.engine.ascent import Distance, ascend, project, signed_step
 from trainables.attacks.base import Attack, in_255ths
 from trainables.attacks.search import Search
 from trainables.attacks.victim import Batch, Network, Outcome, Victim
@@ -58,6 +58,10 @@ class PGD(Attack):
     def smoke(self) -> Self:
         return self.replace(steps=math.ceil(self.steps / 10))
 
+    def in_pixels(self) -> tuple[Distance, Distance]:
+        """`eps` and `step_size` in [0, 1] units, for methods that climb a loss of their own."""
+        return self.eps, self.step_size
+
     def perturb(
         self,
         network: Network,
@@ -67,11 +71,12 @@ class PGD(Attack):
         steps: int | Tensor | None = None,
     ) -> Tensor:
         """The last iterate, for training. `network` is a FrozenCopy or in eval mode; `steps` may be one per image."""
+        eps, step_size = self.in_pixels()
         return ascend(
             lambda moved: cross_entropy(network(moved), labels),
             images,
-            eps=self.eps,
-            step_size=self.step_size,
+            eps=eps,
+            step_size=step_size,
             steps=self.steps if steps is None else steps,
             random_start=self.random_start,
             generator=generator,

@@ -1,17 +1,16 @@
 """The job that chooses one of several models on validation images."""
 
+from statistics import fmean
 from typing import TYPE_CHECKING, Annotated, Self
 
-import numpy as np
-import torch
 from pydantic import Field, model_validator
 
 from harness.results.layout import TRAINED_ON, WEIGHTS
 from harness.site import Site
-from trainables.attacks import Attack, Clean
-from trainables.evaluation import evaluate
+from trainables.attacks import Attack
 from trainables.jobs.patch import check_patches
 from trainables.jobs.train import ModelJob, Train
+from trainables.jobs.validation import validation_scores
 from trainables.models.classifier import MODEL
 
 if TYPE_CHECKING:
@@ -53,14 +52,11 @@ class Best(ModelJob):
         check_patches(self.attacks, self, site)
 
     def run(self, context: "Context") -> None:
-        val = self.training.data.load(context.site).val
-        labels, attacks = torch.tensor(val.labels), [Clean(), *(attack.prepared(context) for attack in self.attacks)]
-        scores = []
+        dataset = self.training.data.load(context.site)
+        attacks, scores = [attack.prepared(context) for attack in self.attacks], []
         for candidate in self.candidates:
-            results = evaluate(candidate.load(context), val.images, labels, attacks, seed=context.seed, ids=val.ids)
-            kept = [one.correct if one.target is None else one.correct[labels != one.target] for one in results]
-            clean, *attacked = (100 * float(correct.double().mean()) for correct in kept)
-            scores.append((float(np.mean(attacked)), clean))
+            clean, attacked = validation_scores(candidate.load(context), dataset, attacks, context.seed)
+            scores.append((fmean(one["ata"] for one in attacked), clean))
         chosen = scores.index(max(scores))
         winner = context.parent(self.candidates[chosen])
         for name in {WEIGHTS, MODEL, TRAINED_ON} & winner.manifest.files.keys():

@@ -15,9 +15,9 @@ from harness.graph.job import Job
 from harness.results.layout import FIGURES, Flag
 from harness.site import Site
 from trainables.attacks import Attack
-from trainables.attacks.patch import Pasted, Patch, fooled
-from trainables.evaluation import evaluate
+from trainables.attacks.patch import Pasted, Patch
 from trainables.jobs.train import ModelJob
+from trainables.jobs.validation import validation_scores
 
 if TYPE_CHECKING:
     from harness.graph.context import Context
@@ -63,11 +63,8 @@ class CraftPatch(Job):
         images, labels = Images(dataset.train.images, context.device), torch.tensor(dataset.train.labels)
         patches = self.patch.craft(network, images, labels, target, derived_seed(context.seed, "patch"), context)
 
-        val, truth = dataset.val, torch.tensor(dataset.val.labels)
         attacks = [Pasted(pixels, target, self.patch.placed) for pixels in patches]
-        results = evaluate(network, val.images, truth, attacks, seed=context.seed, ids=val.ids)
-        counted = truth != (-1 if target is None else target)
-        rates = [100 * float(fooled(result.prediction, truth, target)[counted].double().mean()) for result in results]
+        rates = [scores["asr"] for scores in validation_scores(network, dataset, attacks, context.seed)[1]]
         best = patches[rates.index(max(rates))].cpu()
 
         context.dtype = compute_dtype(context.device, self.patch.precision)

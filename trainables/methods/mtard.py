@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING, Literal
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
-from torch.nn.functional import cross_entropy, kl_div
+from torch.nn.functional import cross_entropy
 
 from harness.config import Pixels, Share
 from harness.engine.ascent import ascend
 from harness.engine.frozen import FrozenCopy
-from trainables.attacks.normalized import in_pixels
 from trainables.methods.base import Batch, Training
 from trainables.methods.pgd import PGDTraining
 from trainables.methods.teachers import PAPER_PGD, Taught
+from trainables.methods.trades import divergence
 from trainables.models import Classifier
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ class MTARD(Taught):
         return {"loss": loss, "loss_nat": loss_nat, "loss_adv": loss_adv, "weight_nat": weight}
 
     def adversarial(self, training: Training, images: Tensor, labels: Tensor) -> Tensor:
-        student, (eps, step_size) = training.frozen, in_pixels(self.robust.attack)
+        student, (eps, step_size) = training.frozen, self.robust.attack.in_pixels()
         return ascend(
             lambda moved: cross_entropy(student(moved), labels, reduction="none"),
             images,
@@ -76,9 +76,8 @@ class MTARD(Taught):
 
     def divergence(self, teacher: Tensor, student: Tensor) -> Tensor:
         """KL(teacher ‖ student) from logits, averaged over the batch."""
-        expected, found = ((logits.float() / self.temperature).log_softmax(1) for logits in (teacher, student))
-        total = kl_div(found, expected, reduction="batchmean", log_target=True)
-        return total if self.over_classes == "sum" else total / found.shape[1]
+        total = divergence(teacher / self.temperature, student / self.temperature).mean()
+        return total if self.over_classes == "sum" else total / student.shape[1]
 
     def next_weight(self, memory: dict[str, Tensor], losses: Tensor) -> Tensor:
         """The clean loss's weight, once it has moved for this batch's (clean, adversarial) losses."""

@@ -30,11 +30,12 @@ class TRADES(Method):
         frozen, images, attack = training.frozen, batch.images, self.attack
         with torch.no_grad():
             reference = frozen(images).clone()
+        eps, step_size = attack.in_pixels()
         attacked = ascend(
             lambda moved: divergence(reference, frozen(moved)),
             images,
-            eps=attack.eps,
-            step_size=attack.step_size,
+            eps=eps,
+            step_size=step_size,
             steps=attack.steps,
             start=images + 0.001 * torch.randn_like(images),
         )

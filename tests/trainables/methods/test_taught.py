@@ -13,14 +13,15 @@ from harness.engine.recipe import Recipe
 from harness.engine.train import fit
 from harness.errors import InputError
 from resuming import Breaking, Broken
-from trainables.attacks import PGD
+from trainables.attacks import PGD, NormalizedPGD
 from trainables.jobs import Train
-from trainables.methods import MTARD, MTFM, PatchTraining, PGDTraining, Training, Transfer
+from trainables.methods import MTARD, MTFM, TRADES, PatchTraining, PGDTraining, Training, Transfer
 from trainables.methods.transfer import depths
 from trainables.models import Classifier
 
 SOURCE = Data(name="scenes_b", size=32)
 NARROW = Classifier(width=8, weights=None)
+NORMALIZED = NormalizedPGD(eps=0.2, step_size=0.3, steps=1)
 ROBUST = PGDTraining(attack=PGD(eps=0.1, step_size=0.05, steps=1), batches="joined")
 
 
@@ -140,6 +141,15 @@ def test_mtards_loss_is_the_two_divergences_from_the_right_teachers(batches):
     nat, adv = divergence("nat", batch.images[halves[0]]), divergence("adv", attacked[halves[1]])
     weight = 0.2 + 0.025 * (nat / (nat + adv) - 0.2)
     assert method.loss(training, batch)["loss"].item() == pytest.approx(weight * nat + (1 - weight) * adv, rel=1e-3)
+
+
+@pytest.mark.parametrize("method", [TRADES(attack=NORMALIZED), MTARD(robust=ROBUST.replace(attack=NORMALIZED))])
+def test_methods_with_their_own_ascent_keep_a_normalised_budget(method):
+    training, seen = started(method), []
+    batch = training.batch(torch.arange(4))
+    training.model.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    method.loss(training, batch)
+    assert (seen[-1][-4:] - batch.images).abs().max().item() == pytest.approx(0.2 * 0.229, abs=1e-6)
 
 
 def test_patch_training_changes_one_small_square_and_moves_its_pool():
