@@ -1,6 +1,7 @@
 """The pictures of a detection study, from plain arrays."""
 
 from collections.abc import Mapping, Sequence
+from textwrap import fill
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from harness.results.detections import RECALLS
 
 SHOWN_SCORE = 0.3
 _MOST_BOXES, _MOST_CAPTIONS = 50, 6
+_LABEL_WIDTH = 28
 _TRUE, _FOUND = "#22e06b", "#ff3b30"
 
 
@@ -31,7 +33,7 @@ def picture_grid(title: str, rows: Sequence[str], columns: Mapping[str, Sequence
             axes.imshow(picture.transpose(1, 2, 0).clip(0, 1), extent=(0, width, height, 0))
             axes.set(xticks=[], yticks=[], frame_on=False)
     for axes, name in zip(grid[:, 0], rows, strict=True):
-        axes.set_ylabel(name)
+        axes.set_ylabel(fill(name, _LABEL_WIDTH))
     return figure
 
 
@@ -55,7 +57,7 @@ def precision_recall(title: str, panels: Mapping[str, Mapping[str, np.ndarray]])
     for axes, (attack, curves) in zip(row, panels.items(), strict=True):
         for method, precision in curves.items():
             axes.plot(100 * RECALLS, precision, label=method)
-        axes.set(title=attack, xlabel="recall (%)", xlim=(0, 100), ylim=(0, 102))
+        axes.set(title=fill(attack, _LABEL_WIDTH), xlabel="recall (%)", xlim=(0, 100), ylim=(0, 102))
     row[0].set_ylabel("precision (%)")
     _legend(figure, row[0])
     return figure

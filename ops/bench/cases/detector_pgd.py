@@ -63,8 +63,8 @@ def mmdet_samples(objects: list[Objects], size: int, device: torch.device) -> li
 
 
 def _with_classes(bench: Bench, classes: int) -> Measurement:
-    size, count = bench.pick(tiny=(64, 2), cpu=(300, 2), gpu=(300, 64))
-    attack = ACls(steps=bench.pick(tiny=2, cpu=4, gpu=20), step_size=2 / 255)
+    size, count = bench.pick(tiny=(64, 2), cpu=(300, 4), gpu=(300, 64))
+    attack = ACls(steps=bench.pick(tiny=2, cpu=2, gpu=20), step_size=2 / 255)
     data = Data(name="harbours" if classes == 1 else "dior", generated=True, size=size, total=80, split=(0, 0, 1))
     dataset = data.load(Site())
     detector = SSD(weights=None, width=8 if bench.tiny else 64).build(dataset.classes, size).to(bench.device).eval()
@@ -78,7 +78,7 @@ def _with_classes(bench: Bench, classes: int) -> Measurement:
         clean = moved = images[part]
         for _ in range(steps):
             moved = moved.detach().requires_grad_()
-            loss = sum(twin.loss(detector.normalize(moved), samples[part])["loss_cls"])
+            loss = torch.cat(twin.loss(detector.normalize(moved), samples[part])["loss_cls"]).sum()
             moved = moved.detach() + attack.step * torch.autograd.grad(loss, moved)[0].sign()
             moved = (clean + (moved - clean).clamp(-attack.eps, attack.eps)).clamp(0, 1)
         return moved
@@ -90,7 +90,7 @@ def _with_classes(bench: Bench, classes: int) -> Measurement:
         parts = [slice(first, first + batch_size) for first in range(0, count, batch_size)]
         return bench.timed(lambda: torch.cat(list(map(partial(work, steps=steps), parts))))
 
-    sizes = bench.pick(tiny=(1, 2), cpu=(1, 2), gpu=(16, 32))
+    sizes = bench.pick(tiny=(1, 2), cpu=(2, 4), gpu=(16, 32))
     batch_size = min(sizes, key=lambda each: min(timed(peer, each, 1)[0] for _ in range(1 + bench.on_gpu)))
     peer_seconds, theirs = timed(peer, batch_size, attack.steps)
     our_batch = attack_batch_size(bench.device, size, size)

@@ -53,7 +53,7 @@ def _at_size(bench: Bench, pixels: int) -> Measurement:
         layers.zero_grad()
         for batch in chosen.split(batch_size):
             network(batch).float().square().sum().backward()
-        return torch.cat([parameter.grad.flatten() for parameter in layers.parameters()])
+        return torch.cat([parameter.grad.flatten() for parameter in layers.parameters() if parameter.grad is not None])
 
     def steady(network: Callable[[Tensor], Tensor], batch_size: int) -> tuple[float, Tensor]:
         gradients(network, images[:batch_size], batch_size)
