@@ -123,15 +123,15 @@ def _key_of(config: Config) -> str:
     return config.key
 
 
-def _versioned(base: type) -> bool:
-    return is_ours(base.__module__) and base.__module__ != "harness.weights"
-
-
 @cache
 def _code(kind: type[Config]) -> str:
-    """The versions of the built-in classes that it derives from, and the hash of the user's own."""
-    versions = [str(vars(base).get("version", 1)) for base in kind.__mro__ if _versioned(base)]
-    return ".".join(versions if is_ours(kind.__module__) else [*versions, source_hash(kind, _plain)])
+    """The raised versions of the built-in classes that it derives from, and the hash of the user's own.
+
+    Classes still at version 1 are left out, so that rearranging them keeps stored results.
+    """
+    versions = {base.__name__: vars(base).get("version", 1) for base in kind.__mro__ if is_ours(base.__module__)}
+    raised = sorted(f"{name}={version}" for name, version in versions.items() if version != 1)
+    return " ".join(raised if is_ours(kind.__module__) else [*raised, source_hash(kind, _plain)])
 
 
 def describe(config: Config, inner: Callable[[Config], Any]) -> dict[str, Any]:

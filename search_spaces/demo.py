@@ -2,6 +2,11 @@
 
 from ray import tune
 
+from detection.attacks import ACls
+from detection.jobs import TrainDetector
+from detection.methods import MTD
+from detection.ssd import SSD
+from detection.tables import map_table
 from harness.data import Data
 from harness.engine.recipe import Recipe
 from harness.space import grid
@@ -38,3 +43,14 @@ six = study.six_methods(source=Data(name="scenes", size=48, per_class=80))
 tables.append(
     patch_table("demo_patch", six, study.attacks(), "Six methods under a patch", drawn=["STD", "PGD", "TL", "MTFM"])
 )
+
+# The detection study: a narrow SSD finds ships in generated harbours.
+clean = TrainDetector(
+    data=Data(name="harbours", size=64, total=300),
+    model=SSD(backbone="resnet18", width=8, weights=None),
+    recipe=Recipe(optimizer="adam", lr=3e-3, batch_size=16, steps=120, warmup=10, schedule="cosine"),
+    augment="none",
+)
+detectors = {"Clean SSD": clean, "MTD": clean.defended(MTD(eps=32 / 255, replays=4), clean.recipe.replace(steps=160))}
+a_cls = ACls(eps=32 / 255, step_size=8 / 255, random_start=True)
+tables.append(map_table("demo_ships", detectors, [a_cls], "A small SSD under attack", drawn_images=30))

@@ -139,7 +139,7 @@ def test_a_stored_model_is_audited_on_unseen_images_and_exports_to_plain_pytorch
 
 
 def test_a_stored_detector_is_audited(evaluate):
-    from detection.demo import clean
+    from search_spaces.demo import clean
 
     job = clean.replace(data=clean.data.replace(total=20), recipe=clean.recipe.replace(steps=2))
     cells = evaluate(f"{run_job(job, 'runs').manifest.job.id} --data harbours --size 64")

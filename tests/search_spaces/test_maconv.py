@@ -43,7 +43,7 @@ def test_the_ship_spaces_train_each_detector_once():
 
 def test_loading_the_spaces_imports_nothing_heavy():
     code = (
-        "import sys, detection.demo, search_spaces.maconv, search_spaces.ships;"
+        "import sys, search_spaces.demo, search_spaces.maconv, search_spaces.ships;"
         "print({'mmdet', 'mmcv', 'mmengine', 'cv2', 'torchvision', 'timm', 'matplotlib', 'sklearn'} & set(sys.modules))"
     )
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True).stdout == "set()\n"
