@@ -16,6 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from harness.config import Precision
+from harness.engine.convolutions import SoundConvolutions
 
 # Compiling a ResNet takes about 15 s and saves a quarter of its time. This many input values (images x passes x
 # pixels) keep a recent GPU busy for about two minutes.
@@ -55,10 +56,17 @@ def compute_dtype(device: torch.device, precision: Precision) -> torch.dtype:
 
 
 def autocast(device: torch.device, precision: Precision) -> AbstractContextManager[object]:
-    """For a training step's forward pass: bfloat16 where it is native. Never float16, which needs loss scaling."""
+    """Bfloat16 where it is native. Never float16, which needs loss scaling."""
     if compute_dtype(device, precision) == torch.bfloat16:
         return torch.autocast(device.type, torch.bfloat16)
     return nullcontext()
+
+
+@contextmanager
+def training_pass(device: torch.device, precision: Precision) -> Iterator[None]:
+    """Around the forward pass of an update."""
+    with autocast(device, precision), SoundConvolutions() if device.type == "cpu" else nullcontext():
+        yield
 
 
 def memory_format(precision: Precision) -> torch.memory_format:

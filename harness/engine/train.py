@@ -15,7 +15,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from harness.config import digest
 from harness.engine.checkpoint import pack, unpack
-from harness.engine.device import autocast
+from harness.engine.device import training_pass
 from harness.engine.frozen import FrozenCopy
 from harness.engine.recipe import Recipe
 
@@ -37,19 +37,6 @@ def derived_seed(*keys: object) -> int:
     return int(digest(keys)[:8], 16)
 
 
-def _lay_out(conv: nn.Conv2d) -> None:
-    """Channels last, which is faster. But in that layout oneDNN's weight gradient for a strided 1x1 convolution
-    of under 8 channels writes out of bounds (torch 2.14, AVX2), so such a layer gets its input channels first."""
-    if conv.kernel_size == (1, 1) and conv.stride != (1, 1) and conv.in_channels < 8:
-        conv.register_forward_pre_hook(_channels_first)
-    else:
-        conv.to(memory_format=torch.channels_last)
-
-
-def _channels_first(conv: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor]:
-    return (inputs[0].contiguous(),)
-
-
 class Run:
     """One training in progress: what a method's loss can use."""
 
@@ -57,7 +44,7 @@ class Run:
         self.model = model.to(device)
         for module in model.modules():
             if isinstance(module, nn.Conv2d):
-                _lay_out(module)
+                module.to(memory_format=torch.channels_last)
         self.recipe, self.device, self.seed = recipe, device, seed
         self.extras = nn.ModuleDict()
         """Modules that train with the model and are dropped afterwards, such as projection heads."""
@@ -146,7 +133,7 @@ def fit(
                 clock = time.perf_counter()
             run.step = history.step
             _seed_everything(derived_seed(run.seed, "update", run.step))
-            with autocast(run.device, recipe.precision):
+            with training_pass(run.device, recipe.precision):
                 found = loss(indices)
             losses = {"loss": found} if isinstance(found, Tensor) else found
             optimizer.zero_grad()

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from numpy.typing import ArrayLike
 from torch import nn
 
 from harness.data import Dataset
@@ -18,7 +19,7 @@ def validation_scores(
     """Clean accuracy, and each attack's `ata`, `asr` and other headline metrics, in percent."""
     val, keys = dataset.val, [CLEAN, *map(str, range(len(attacks)))]
     results = evaluate(network, val.images, val.labels, [Clean(), *attacks], seed=seed, ids=val.ids)
-    outcomes = {
+    outcomes: dict[str, dict[str, ArrayLike]] = {
         key: {"prediction": result.prediction, "target": NO_TARGET if result.target is None else result.target}
         for key, result in zip(keys, results, strict=True)
     }

@@ -29,7 +29,9 @@ class TRADES(Method):
     def loss(self, training: Training, batch: Batch) -> dict[str, Tensor]:
         frozen, images, attack = training.frozen, batch.images, self.attack
         with torch.no_grad():
-            reference = frozen(images).clone()
+            reference = frozen(images)
+        # Half precision can round the start's noise away. Equal logits would give no gradient, and so no attack.
+        reference = reference + 1e-5 * torch.randn_like(reference)
         eps, step_size = attack.in_pixels()
         attacked = ascend(
             lambda moved: divergence(reference, frozen(moved)),

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from detection.extra import require
-from harness.engine.device import autocast, compute_dtype
+from harness.engine.device import compute_dtype, training_pass
 from ops.bench.case import Bench, Measurement
 
 GOALS = {"cpu": 2, "cuda": 3}
@@ -46,7 +46,7 @@ def _at_size(bench: Bench, pixels: int) -> Measurement:
         return maps
 
     def ours(maps: Tensor) -> Tensor:
-        with autocast(bench.device, "fast"):
+        with training_pass(bench.device, "fast"):
             return layers(maps.contiguous(memory_format=torch.channels_last))
 
     def gradients(network: Callable[[Tensor], Tensor], chosen: Tensor, batch_size: int) -> Tensor:

@@ -282,11 +282,13 @@ def test_yolo_with_names_that_repeat_across_splits_and_no_class_file(make, site,
 
 
 def test_a_subclass_with_boxes(make, site, tmp_path):
+    image = make.image(tmp_path / "a.png", (40, 20))
+
     class Mine(Data):
         has_boxes = True
 
         def samples(self, site):
-            yield Sample("a", make.image(tmp_path / "a.png", (40, 20)), boxes=[Box("x", *np.array([10, 5, 30, 15]))])
+            yield Sample("a", image, boxes=[Box("x", *np.array([10, 5, 30, 15]))])
 
     assert only_boxes(Mine(name="mine"), site) == [[20, 20, 60, 60]]
 

@@ -110,15 +110,3 @@ def test_rates_worked_by_hand():
     stepped = Recipe(lr=1.0, warmup=4, schedule="step")
     assert [stepped.rate(step, 12) for step in (0, 3, 7, 8, 9, 10)] == pytest.approx([0.25, 1, 1, 0.1, 0.1, 0.01])
     assert [Recipe(lr=1.0, schedule="cosine").rate(step, 4) for step in (0, 2)] == pytest.approx([1, 0.5])
-
-
-@pytest.mark.parametrize("channels", [2, 3, 4, 6])
-def test_a_narrow_strided_pointwise_convolution_gets_the_right_gradient(channels):
-    conv = nn.Conv2d(channels, 2 * channels, 1, 2, bias=False)
-    Run(conv, Recipe(), CPU, 0)
-    for count, side in [(4, 16), (2, 32), (8, 8), (3, 20)] * 8:
-        images = torch.randn(count, channels, side, side).contiguous(memory_format=torch.channels_last)
-        output = conv(images)
-        (gradient,) = torch.autograd.grad(output.square().sum(), conv.weight)
-        expected = torch.einsum("nohw,nihw->oi", 2 * output.detach(), images[..., ::2, ::2])
-        torch.testing.assert_close(gradient[..., 0, 0], expected, atol=1e-2, rtol=1e-3)

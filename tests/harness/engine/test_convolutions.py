@@ -1,0 +1,46 @@
+import random
+
+import pytest
+import torch
+from torch.nn import functional as F
+
+from harness.engine.device import training_pass
+
+
+def gradients(tensors, *settings):
+    leaves = [tensor.detach().requires_grad_() for tensor in tensors]
+    output = F.conv2d(*leaves, *settings)
+    weights = torch.randn(output.shape, generator=torch.Generator().manual_seed(0)).bfloat16().to(output)
+    litter = [torch.full((tensors[1].numel() // share + 1,), torch.nan) for share in (1, 2)]
+    del litter  # So that memory which a kernel never writes holds NaN.
+    return output.detach(), *torch.autograd.grad(output, leaves, weights)
+
+
+def check(shape, weight, precision, *settings):
+    tensors = [torch.randn(size).contiguous(memory_format=torch.channels_last) for size in (shape, weight)]
+    tensors = [tensor.bfloat16().float() for tensor in (*tensors, torch.randn(weight[0]))]
+    with training_pass(torch.device("cpu"), precision):
+        found = gradients(tensors, *settings)
+    for ours, exact in zip(found, gradients([tensor.double() for tensor in tensors], *settings), strict=True):
+        assert ours.shape == exact.shape
+        assert (ours - exact).norm() <= 0.02 * exact.norm() + 0.05, (shape, weight, settings)
+
+
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.parametrize("precision", ["fast", "float32"])
+def test_convolutions_of_small_maps_get_the_right_gradients(precision, cases=300):
+    pick = random.Random(0).choice
+    torch.manual_seed(0)
+    for _ in range(cases):
+        kernel, stride, dilation = pick([1, 2, 3, 3, 5, 7]), pick([1, 2]), pick([1, 1, 1, 2, 6])
+        channels, groups = pick([(3, 1), (8, 1), (32, 1), (128, 1), (32, 4), (32, 32)])
+        shape = (pick([1, 4, 7]), channels, pick([1, 1, 2, 3, 4, 7]), pick([1, 1, 2, 3, 4, 7]))
+        padding = pick([dilation * (kernel // 2), *["same"] * (stride == 1)])
+        weight = (channels * pick([1, 2]), channels // groups, kernel, kernel)
+        check(shape, weight, precision, stride, padding, dilation, groups)
+
+
+@pytest.mark.parametrize("channels", [2, 3, 4, 6])
+def test_a_narrow_strided_pointwise_convolution_gets_the_right_gradients(channels):
+    for count, side in [(4, 16), (2, 32), (8, 8), (3, 21)] * 8:
+        check((count, channels, side, side), (2 * channels, channels, 1, 1), "float32", 2)
