@@ -19,23 +19,30 @@ _TILES_AT_ONCE = 400
 """Enough for efficient matrix products, and few enough to stay in a CPU's cache."""
 
 
-def convolve_each(images: Tensor, kernels: Tensor, stride: Pair, padding: Pair, dilation: Pair) -> Tensor:
-    """`images` is N x in x H x W, and `kernels` N x out x height x width x in."""
+def convolve_each(
+    images: Tensor, kernels: Tensor, biases: Tensor | None, stride: Pair, padding: Pair, dilation: Pair
+) -> Tensor:
+    """`images` is N x in x H x W, `kernels` N x out x height x width x in, and `biases` N x out."""
     pixels = images.shape[2:].numel()
     if not images.is_cpu or pixels <= 64:
         # PyTorch's own CPU kernel gives a wrong weight gradient for channels-last groups in float64.
         layout = torch.contiguous_format if images.is_cpu else torch.channels_last
         weight = kernels.flatten(0, 1).permute(0, 3, 1, 2).contiguous(memory_format=layout)
         joined = images.flatten(0, 1)[None].contiguous(memory_format=layout)
-        found = F.conv2d(joined, weight, None, stride, padding, dilation, groups=len(images))
+        found = F.conv2d(
+            joined, weight, None if biases is None else biases.flatten(), stride, padding, dilation, groups=len(images)
+        )
         return found[0].unflatten(0, (len(images), -1))
     same_size = (kernels.shape[2:4], stride, padding, dilation) == ((3, 3), (1, 1), (1, 1), (1, 1))
     plain_float32 = images.dtype == kernels.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
     if same_size and plain_float32 and pixels >= 256 and min(kernels.shape[1], kernels.shape[4]) >= 64:
-        return _Winograd.apply(images, kernels)
+        found = _Winograd.apply(images, kernels)
+        return found if biases is None else found.add_(biases[..., None, None])
     images = images.contiguous(memory_format=torch.channels_last)
-    pairs = zip(images.split(1), kernels.permute(0, 1, 4, 2, 3), strict=True)
-    return torch.cat([F.conv2d(image, kernel, None, stride, padding, dilation) for image, kernel in pairs])
+    each = zip(images.split(1), kernels, [None] * len(images) if biases is None else biases, strict=True)
+    return torch.cat(
+        [F.conv2d(image, kernel.permute(0, 3, 1, 2), bias, stride, padding, dilation) for image, kernel, bias in each]
+    )
 
 
 @cache

@@ -5,7 +5,7 @@ import gc
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, get_args
 
 import numpy as np
@@ -85,14 +85,13 @@ def evaluate(
         most = max(1, min(_POOL_IMAGES, _POOL_VALUES // shape.numel() // (2 if device.type == "cpu" else 1)))
         pool = math.ceil(len(truth) / math.ceil(len(truth) / most))
         passes = len(truth) * max((getattr(attack, "passes", 1) for attack in attacks), default=0)
-        fast = FrozenCopy(model, passes=passes) if precision == "fast" else model
-        victim = Victim(model, fast, batch_size, compute_dtype(device, precision))
+        victims = _victims(model, device, precision, batch_size, passes)
         found: list[list[Outcome]] = []
         with held_still(model), true_float32(device):
             for first in range(0, len(truth), pool):
                 rows = slice(first, first + pool)
                 floats = _as_floats(images[rows], device)
-                found.append(_within_memory(attacks, victim, floats, truth[rows].to(device), names[rows], seed))
+                found.append(_within_memory(attacks, victims, floats, truth[rows].to(device), names[rows], seed))
     results = []
     for attack, outcomes in zip(attacks, zip(*found, strict=True), strict=True):
         prediction = torch.cat([outcome.prediction for outcome in outcomes]).cpu()
@@ -103,19 +102,19 @@ def evaluate(
 
 
 def _within_memory(
-    attacks: Sequence[Runnable], victim: Victim, images: Tensor, labels: Tensor, ids: tuple[str, ...], seed: int
+    attacks: Sequence[Runnable], victims: list[Victim], images: Tensor, labels: Tensor, ids: tuple[str, ...], seed: int
 ) -> list[Outcome]:
     """Attack one pool. Smaller passes would round differently, so a retry repeats exactly the same ones."""
     for _ in range(2):
         try:
-            batch = Batch(images, labels, _clean_logits(victim, images, labels), ids, seed)
-            return _with_doubts_redone(attacks, victim, batch)
+            batch = Batch(images, labels, _clean_logits(victims[0], images, labels), ids, seed)
+            return _with_doubts_redone(attacks, victims, batch)
         except torch.OutOfMemoryError as error:
             reason = str(error)
         gc.collect()
         torch.cuda.empty_cache()
     raise torch.OutOfMemoryError(
-        f"Out of memory twice with batch_size={victim.batch_size}. Pass a smaller batch_size or, in a sweep, "
+        f"Out of memory twice with batch_size={victims[0].batch_size}. Pass a smaller batch_size or, in a sweep, "
         f"let fewer jobs share the GPU with --gpus-per-job 1. PyTorch said: {reason}"
     )
 
@@ -136,20 +135,32 @@ def _run(attacks: Sequence[Runnable], victim: Victim, batch: Batch) -> list[Outc
     return [outcomes[position] for position in range(len(attacks))]
 
 
-def _with_doubts_redone(attacks: Sequence[Runnable], victim: Victim, batch: Batch) -> list[Outcome]:
-    """Lost or rounded gradients look like robustness, so the model itself attacks the doubtful survivors again."""
+def _victims(
+    model: nn.Module, device: torch.device, precision: Precision, batch_size: int, passes: float
+) -> list[Victim]:
+    """The fastest way to search first, and the model itself last. A copy is made only when it is first used."""
+    victims, dtype = [Victim(model, model, batch_size)], compute_dtype(device, precision)
+    if dtype != torch.float32 and device.type == "cpu":  # On a GPU, recording its passes would not repay.
+        victims.insert(0, Victim(model, FrozenCopy(model, half=False), batch_size))
+    if precision == "fast":
+        victims.insert(0, Victim(model, FrozenCopy(model, passes=passes), batch_size, dtype))
+    return victims
+
+
+def _with_doubts_redone(attacks: Sequence[Runnable], victims: list[Victim], batch: Batch) -> list[Outcome]:
+    """Lost or rounded gradients look like robustness, so the next victim is attacked on the doubtful survivors."""
+    victim, *surer = victims
     outcomes = _run(attacks, victim, batch)
-    if victim.fast is victim.model:
+    if not surer:
         return outcomes
     by_rows = defaultdict(list)
     for position, outcome in enumerate(outcomes):
         doubtful = (outcome.dead_gradient | outcome.near_miss) & (outcome.prediction == batch.labels)
         if found := doubtful.nonzero()[:, 0].tolist():
             by_rows[tuple(found)].append(position)
-    plain = replace(victim, fast=victim.model, dtype=torch.float32)
     for listed, positions in by_rows.items():
         rows = batch.labels.new_tensor(listed)
-        redone = _run([attacks[position] for position in positions], plain, batch.take(rows))
+        redone = _with_doubts_redone([attacks[position] for position in positions], surer, batch.take(rows))
         for position, again in zip(positions, redone, strict=True):
             outcomes[position] = outcomes[position].replaced(rows, again)
     return outcomes

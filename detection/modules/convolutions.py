@@ -71,8 +71,8 @@ class _SeveralKernels(nn.Module):
         return (shares @ self.kernels.flatten(1)).unflatten(1, self.kernels.shape[1:])
 
     def _convolve(self, images: Tensor, kernels: Tensor, bias: Tensor | None) -> Tensor:
-        found = convolve_each(images, kernels, self.stride, self.padding, self.dilation)
-        return found if bias is None else found + bias.to(found.dtype)[..., None, None]
+        biases = None if bias is None else bias.expand(len(images), -1)
+        return convolve_each(images, kernels, biases, self.stride, self.padding, self.dilation)
 
 
 @MODELS.register_module()
@@ -101,7 +101,9 @@ class MAConv(_SeveralKernels):
         """a_kernel, a_in, a_out and a_space, each with a row per image."""
         # Never in half precision, which would round a gate near 1 to the nearest 1/128.
         with torch.autocast(images.device.type, enabled=False):
-            pooled = images.mean((2, 3), dtype=self.kernels.dtype)
+            # By columns first, so that no gradient is written out for every pixel. Their rounding averages out.
+            columns = images.permute(0, 2, 3, 1).sum(1)
+            pooled = columns.mean(1, dtype=self.kernels.dtype) / images.shape[2]
             gates = 2 * self.branches(self.squeeze(pooled).relu()).sigmoid()
         kernel, into, out, space = gates.split(self.sizes, 1)
         return kernel / len(self.kernels), into, out, space

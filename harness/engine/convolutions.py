@@ -1,8 +1,9 @@
-"""Steering training on a CPU clear of two faults in oneDNN's weight gradients (torch 2.14).
+"""Training on a CPU: other ways to run the convolutions that oneDNN gets wrong (torch 2.14), or runs slowly.
 
 It works on calls, not on layers, so it also covers per-image kernels and users' own `conv2d` calls.
 """
 
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -10,9 +11,26 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
+Pair = tuple[int, int]
 
-def _pair(value: Any) -> tuple[int, int]:
+
+def _pair(value: Any) -> Pair:
     return (value, value) if isinstance(value, int) else (value[0], value[-1])
+
+
+@lru_cache(maxsize=64)
+def _windows(size: Pair, kernel: Pair, stride: Pair, padding: Pair) -> Tensor:
+    """Rows x columns x taps x pixels: 1 where that output's tap reads that pixel of the input."""
+    with torch.inference_mode(False):
+        pixels = F.pad(torch.eye(size[0] * size[1]).view(-1, *size), (*[padding[1]] * 2, *[padding[0]] * 2))
+        windows = pixels.unfold(1, kernel[0], stride[0]).unfold(2, kernel[1], stride[1])
+        return windows.flatten(3).permute(1, 2, 3, 0).contiguous().bfloat16()
+
+
+def _as_product(images: Tensor, weight: Tensor, bias: Tensor | None, windows: Tensor) -> Tensor:
+    read = torch.bmm(windows.flatten(0, 2).expand(len(images), -1, -1), images.flatten(2).mT)
+    found = F.linear(read.view(len(images), *windows.shape[:2], -1), weight.permute(0, 2, 3, 1).flatten(1), bias)
+    return found.permute(0, 3, 1, 2)
 
 
 def _conv2d(
@@ -30,6 +48,12 @@ def _conv2d(
             rows, columns = down * (height - 1), across * (width - 1)
         else:
             rows, columns = (0, 0) if padding == "valid" else (2 * side for side in _pair(padding))
+        deep = input.ndim == 4 and len(input) > 0 and weight.shape[1] >= 128 and height * width > 1
+        plain = (groups, down, across) == (1, 1, 1) and not isinstance(padding, str)
+        if deep and plain and input.dtype == torch.bfloat16 and input.shape[2:].numel() <= 64:
+            windows = _windows(_pair(input.shape[2:]), (height, width), _pair(stride), _pair(padding))
+            if windows.shape[:2].numel() <= 16:  # On so few pixels, a matrix product is up to three times faster.
+                return _as_product(input, weight, bias, windows)
         if rows >= 2 * input.shape[-2] or columns >= 2 * input.shape[-1]:
             # In bfloat16, the gradient of a weight that meets only padding is left as whatever the memory held.
             input, padding = F.pad(input, (columns // 2, -(-columns // 2), rows // 2, -(-rows // 2))), 0
@@ -40,7 +64,7 @@ def _conv2d(
 
 
 class SoundConvolutions(TorchFunctionMode):
-    """Inside, a `conv2d` that would meet either fault is replaced by an equal one that does not."""
+    """Inside, such a `conv2d` is replaced by an equal computation."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return (_conv2d if func is torch.conv2d else func)(*args, **(kwargs or {}))

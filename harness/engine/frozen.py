@@ -52,10 +52,13 @@ class FrozenCopy:
     It maps float32 NCHW images in [0, 1] to the model's outputs, in float32. At the first call for each image size it
     rewrites a copy and checks that against the model; if they disagree, or the precision is float32, the model runs as
     written. `passes`, the single-image passes that the job expects to make, decides whether compiling will pay.
+    `half=False` keeps the rewritten copy in float32.
     """
 
-    def __init__(self, model: nn.Module, precision: Precision = "fast", *, passes: float = 0) -> None:
-        self._model, self._precision, self._passes = model, precision, passes
+    def __init__(
+        self, model: nn.Module, precision: Precision = "fast", *, passes: float = 0, half: bool = True
+    ) -> None:
+        self._model, self._precision, self._passes, self._half = model, precision, passes, half
         self._paths: dict[torch.Size, _Path] = {}
         self._structure: list[object] = []
 
@@ -91,7 +94,7 @@ class FrozenCopy:
         if not worth_rewriting(self._model, images):
             return _Path(as_written, None, "as written: too small to repay rewriting")
         try:
-            path = _verified_copy(self._model, images)
+            path = _verified_copy(self._model, images, self._half)
         except torch.OutOfMemoryError:
             raise
         except Exception as error:  # Whatever stopped the rewrite, the model itself still runs or shows its own error.
@@ -110,7 +113,7 @@ def _as_written(model: nn.Module, images: Tensor) -> Any:
         return model(images)
 
 
-def _verified_copy(model: nn.Module, images: Tensor) -> _Path:
+def _verified_copy(model: nn.Module, images: Tensor, try_half: bool) -> _Path:
     """A rewritten copy that gives the model's outputs and input gradient on two images of noise."""
     probe = torch.rand(2, *images.shape[1:], generator=torch.Generator().manual_seed(0)).to(images.device)
     wiring = Wiring(model)
@@ -127,7 +130,7 @@ def _verified_copy(model: nn.Module, images: Tensor) -> _Path:
             found = _response(network, probe)
         if not _agree(found, expected, 2e-3, 0.2):
             raise ArithmeticError("a rewritten copy gives other outputs or gradients")
-        if (dtype := compute_dtype(images.device, "fast")) != torch.float32:
+        if try_half and (dtype := compute_dtype(images.device, "fast")) != torch.float32:
             half = FoldedCopy(model, wiring, dtype)
             in_half = partial(_run, half, dtype, network.args[2])
             try:

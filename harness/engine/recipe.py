@@ -55,6 +55,10 @@ class Recipe(Config):
 
     def build(self, parameters: Iterable[torch.nn.Parameter]) -> torch.optim.Optimizer:
         if self.optimizer == "sgd":
-            return torch.optim.SGD(parameters, self.lr, self.momentum, weight_decay=self.weight_decay, foreach=True)
+            sgd = torch.optim.SGD(parameters, self.lr, self.momentum, weight_decay=self.weight_decay, fused=True)
+            # The fused step makes these only at the first update, and so fails on a weight that is first used later.
+            for weight in sgd.param_groups[0]["params"] if self.momentum else ():
+                sgd.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
+            return sgd
         kind = torch.optim.Adam if self.optimizer == "adam" else torch.optim.AdamW
         return kind(parameters, self.lr, weight_decay=self.weight_decay, fused=True)

@@ -157,7 +157,7 @@ def fit(
             monitor.log(history.points[-1])
         if extra is None:
             break
-    if not torch.stack([parameter.detach().abs().max() for parameter in parameters]).isfinite().all():
+    if not torch.stack([parameter.detach().sum() for parameter in parameters]).isfinite().all():
         raise FloatingPointError("The last update left weights that are not finite. Lower `lr`, or set `clip_norm`.")
     run.model.eval()
     return history

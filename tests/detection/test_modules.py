@@ -116,7 +116,7 @@ def test_maconv_equals_a_loop_over_images(channels, side, options, device):
 def test_gradients_are_right_in_every_memory_layout(dtype, order, side):
     images = torch.empty_permuted((3, 16, side, side), order, dtype=dtype).normal_().requires_grad_()
     kernels = torch.randn(3, 24, 3, 3, 16, dtype=dtype, requires_grad=True)
-    found = convolve_each(images, kernels, (1, 1), (1, 1), (1, 1))
+    found = convolve_each(images, kernels, None, (1, 1), (1, 1), (1, 1))
     expected = (kernels.permute(0, 1, 4, 2, 3).flatten(2) @ F.unfold(images, 3, padding=1)).view(found.shape)
     upstream = torch.randn_like(found)
     gradients = (torch.autograd.grad(each, (images, kernels), upstream) for each in (found, expected))
@@ -127,7 +127,9 @@ def test_every_size_of_map_is_tiled_correctly():
     for height, width in [*torch.randint(16, 40, (6, 2)).tolist(), (1, 1700), (1700, 1)]:
         images, kernels = torch.randn(1, 64, height, width), torch.randn(1, 64, 3, 3, 64) / 24
         expected = F.conv2d(images, kernels[0].permute(0, 3, 1, 2), padding=1)
-        torch.testing.assert_close(convolve_each(images, kernels, (1, 1), (1, 1), (1, 1)), expected, atol=1e-4, rtol=0)
+        torch.testing.assert_close(
+            convolve_each(images, kernels, None, (1, 1), (1, 1), (1, 1)), expected, atol=1e-4, rtol=0
+        )
 
 
 def test_mmdet_users_can_put_maconv_in_their_own_configs():

@@ -1,4 +1,4 @@
-"""A float32 convolution with fixed weights on a CPU, forwards and back to its input, each by its fastest kernel."""
+"""A convolution with fixed weights on a CPU, forwards and back to its input, each by its fastest kernel."""
 
 from collections.abc import Callable
 from typing import Any
@@ -25,7 +25,8 @@ def _same_size(weight: Tensor, bias: Tensor | None, turned: bool) -> Convolve:
 
     def convolve(images: Tensor) -> Tensor:
         count, _, height, width = images.shape
-        if (plan := plan_for(count, height, width, c_in, c_out)) is None:
+        # Winograd's transforms would magnify bfloat16's rounding.
+        if weight.dtype != torch.float32 or (plan := plan_for(count, height, width, c_in, c_out)) is None:
             if None not in made:
                 made[None] = packed(lambda: _turned(weight, 1) if turned else weight, bias, padding=(1, 1))
             return made[None](images)
@@ -69,7 +70,7 @@ def _backward(layer: Any, weight: Tensor) -> Callable[[Tensor, torch.Size], Tens
     )
 
     def strided(gradient: Tensor, shape: torch.Size) -> Tensor:
-        images = torch.empty(shape, memory_format=torch.channels_last)  # Only its shape and layout are read.
+        images = torch.empty(shape, dtype=weight.dtype, memory_format=torch.channels_last)  # Its values go unread.
         return torch.ops.aten.convolution_backward(
             gradient, images, weight, None, stride, padding, dilation, False, (0, 0), groups, (True, False, False)
         )[0]

@@ -101,8 +101,8 @@ class _FoldedConv(nn.Conv2d):
             bias = (-after.running_mean if bias is None else bias - after.running_mean) * scale
             bias = bias + after.bias if after.bias is not None else bias
             weight = weight * scale.view(-1, 1, 1, 1)
-        if self.dtype == torch.float32 and cpu.suits(self):
-            self.kernels = cpu.CpuKernels(self, weight, bias)
+        if self.dtype != torch.float16 and cpu.suits(self):
+            self.kernels = cpu.CpuKernels(self, weight.to(self.dtype), None if bias is None else bias.to(self.dtype))
             return
         if self._is_strided_stem():
             weight = stem.space_to_depth_weight(weight, 4)
@@ -118,7 +118,7 @@ class _FoldedConv(nn.Conv2d):
 
     def forward(self, input: Tensor) -> Tensor:
         if self.kernels is not None:
-            return self.kernels(input)
+            return self.kernels(input.to(self.dtype))
         assert self.folded is not None
         if self._is_strided_stem():
             layer: Any = self

@@ -19,9 +19,11 @@ def is_available() -> bool:
 
 
 @lru_cache(maxsize=16384)
-def _layout(weight: torch.Size, images: torch.Size, settings: tuple[object, ...], threads: int) -> int:
+def _layout(
+    weight: torch.Size, images: torch.Size, dtype: torch.dtype, settings: tuple[object, ...], threads: int
+) -> int:
     """Names the layout that oneDNN wants. Given another, it would reorder at every call, and a hundred times slower."""
-    blank = torch.empty(weight, memory_format=torch.channels_last)
+    blank = torch.empty(weight, dtype=dtype, memory_format=torch.channels_last)
     reordered = torch.ops.mkldnn._reorder_convolution_weight(blank, *settings, images)
     return hash(torch.ops.mkldnn._get_mkldnn_serialized_md(reordered).numpy().tobytes())
 
@@ -44,7 +46,7 @@ def packed(
         images, dense = images.contiguous(memory_format=torch.channels_last), None
         if shape is None:
             shape = (dense := weight()).shape
-        if (layout := _layout(shape, images.shape, settings, torch.get_num_threads())) not in layouts:
+        if (layout := _layout(shape, images.shape, images.dtype, settings, torch.get_num_threads())) not in layouts:
             dense = (weight() if dense is None else dense).contiguous(memory_format=torch.channels_last)
             layouts[layout] = torch.ops.mkldnn._reorder_convolution_weight(dense, *settings, images.shape)
         return torch.ops.mkldnn._convolution_pointwise(images, layouts[layout], bias, *settings, "none", [], "")

@@ -64,7 +64,7 @@ def mmdet_samples(objects: list[Objects], size: int, device: torch.device) -> li
 
 def _with_classes(bench: Bench, classes: int) -> Measurement:
     size, count = bench.pick(tiny=(64, 2), cpu=(300, 4), gpu=(300, 64))
-    attack = ACls(steps=bench.pick(tiny=2, cpu=2, gpu=20), step_size=2 / 255)
+    attack = ACls(steps=bench.pick(tiny=2, cpu=4, gpu=20), step_size=2 / 255)
     data = Data(name="harbours" if classes == 1 else "dior", generated=True, size=size, total=80, split=(0, 0, 1))
     dataset = data.load(Site())
     detector = SSD(weights=None, width=8 if bench.tiny else 64).build(dataset.classes, size).to(bench.device).eval()

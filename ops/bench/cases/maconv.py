@@ -37,8 +37,10 @@ def _at_size(bench: Bench, pixels: int) -> Measurement:
     layers = SSDVGG16(width=8 if bench.tiny else 64, maconv=True).features[:21].to(bench.device)
     for layer in layers:
         if isinstance(layer, MAConv):
-            nn.init.normal_(layer.branches.weight, std=0.1)  # So that the images' kernels differ.
-    images = torch.randn(bench.pick(tiny=4, cpu=4, gpu=64), 3, pixels, pixels, device=bench.device)
+            nn.init.normal_(layer.branches.weight, std=0.02)  # The images' kernels differ, and no gate saturates.
+    images = torch.randn(
+        bench.pick(tiny=4, cpu=16 if pixels < 300 else 8, gpu=64), 3, pixels, pixels, device=bench.device
+    )
 
     def peer(maps: Tensor) -> Tensor:
         for layer in layers:
@@ -59,7 +61,7 @@ def _at_size(bench: Bench, pixels: int) -> Measurement:
         gradients(network, images[:batch_size], batch_size)
         return bench.timed(partial(gradients, network, images, batch_size))
 
-    sizes = bench.pick(tiny=(2, 4), cpu=(2, 4), gpu=(16, 32))
+    sizes = bench.pick(tiny=(2, 4), cpu=(4, 8), gpu=(16, 32))
     tried = {size: steady(peer, size) for size in sizes}
     batch_size = min(tried, key=lambda size: tried[size][0])
     (peer_seconds, expected), (seconds, found) = tried[batch_size], steady(ours, batch_size)
@@ -69,7 +71,7 @@ def _at_size(bench: Bench, pixels: int) -> Measurement:
         peer="grouped convolution",
         peer_seconds=peer_seconds,
         seconds=seconds,
-        as_good=error <= (5e-3 if compute_dtype(bench.device, "fast") == torch.float32 else 0.1),
+        as_good=error <= (5e-3 if compute_dtype(bench.device, "fast") == torch.float32 else 0.05),
         check=f"the parameters' gradients differ from the peer's by {error:.1e} of their norm",
         note=f"{len(images)} images at batch {batch_size}, with the ReLUs and poolings between the layers.",
     )

@@ -44,7 +44,7 @@ def run(bench: Bench) -> Iterator[Measurement]:
 
 
 def _at_size(bench: Bench, size: Size) -> Measurement:
-    batches, epochs = bench.pick(tiny=(1, 1), cpu=(1, 6), gpu=(10, 5))
+    batches, epochs = bench.pick(tiny=(1, 1), cpu=(1, 16), gpu=(10, 5))
     patch = Patch(size=round(size.pixels * 64 / 224), steps=batches * (epochs + 1), restarts=1)
     model, (images, labels) = classifier(bench, size, robust=False), scenes(bench, size, "train")
     rows = (labels != TARGET).nonzero()[: batches * patch.batch_size, 0]

@@ -22,7 +22,7 @@ def run(bench: Bench) -> Iterator[Measurement]:
 
 
 def _at_size(bench: Bench, size: Size) -> Measurement:
-    updates = bench.pick(tiny=1, cpu=2 if size.pixels <= 64 else 1, gpu=20)
+    updates = bench.pick(tiny=1, cpu=6 if size.pixels <= 64 else 3, gpu=20)
     recipe = Recipe(optimizer="adam", lr=1e-4, batch_size=bench.pick(tiny=8, cpu=32, gpu=32), steps=updates + 1)
     model, batches, losses, times = classifier(bench, size, robust=True), [], [], [bench.now()]
 

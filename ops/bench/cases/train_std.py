@@ -34,7 +34,7 @@ def run(bench: Bench) -> Iterator[Measurement]:
 
 
 def _at_size(bench: Bench, size: Size, folder: Path) -> Measurement:
-    count = bench.pick(tiny=32, cpu=128 if size.pixels <= 64 else 64, gpu=3200)
+    count = bench.pick(tiny=32, cpu=512 if size.pixels <= 64 else 256, gpu=3200)
     painted = Data(name="scenes", size=JPEG_SIDE, total=count, split=(1, 0, 0)).load(Site())
     for number, (pixels, label) in enumerate(zip(painted.train.images, painted.train.labels, strict=True)):
         (place := folder / "images" / painted.classes[label]).mkdir(parents=True, exist_ok=True)

@@ -4,7 +4,9 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from harness.engine.device import training_pass
+from harness.engine.device import compute_dtype, training_pass
+
+CPU = torch.device("cpu")
 
 
 def gradients(tensors, *settings):
@@ -19,8 +21,8 @@ def gradients(tensors, *settings):
 def check(shape, weight, precision, *settings):
     tensors = [torch.randn(size).contiguous(memory_format=torch.channels_last) for size in (shape, weight)]
     tensors = [tensor.bfloat16().float() for tensor in (*tensors, torch.randn(weight[0]))]
-    with training_pass(torch.device("cpu"), precision):
-        found = gradients(tensors, *settings)
+    with training_pass(CPU, precision):
+        found = gradients([tensors[0].to(compute_dtype(CPU, precision)), *tensors[1:]], *settings)
     for ours, exact in zip(found, gradients([tensor.double() for tensor in tensors], *settings), strict=True):
         assert ours.shape == exact.shape
         assert (ours - exact).norm() <= 0.02 * exact.norm() + 0.05, (shape, weight, settings)

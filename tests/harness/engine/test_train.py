@@ -110,3 +110,17 @@ def test_rates_worked_by_hand():
     stepped = Recipe(lr=1.0, warmup=4, schedule="step")
     assert [stepped.rate(step, 12) for step in (0, 3, 7, 8, 9, 10)] == pytest.approx([0.25, 1, 1, 0.1, 0.1, 0.01])
     assert [Recipe(lr=1.0, schedule="cosine").rate(step, 4) for step in (0, 2)] == pytest.approx([1, 0.5])
+
+
+@pytest.mark.parametrize("momentum", [0, 0.9])
+def test_sgd_equals_the_plain_one_when_a_weight_is_first_used_late(momentum):
+    start = [torch.randn(4, 3, 3, 3).contiguous(memory_format=torch.channels_last) for _ in range(2)]
+    ours, theirs = ([nn.Parameter(weight.clone()) for weight in start] for _ in range(2))
+    recipe = Recipe(optimizer="sgd", lr=0.1, momentum=momentum, weight_decay=0.01)
+    plain = torch.optim.SGD(theirs, 0.1, momentum, weight_decay=0.01, foreach=False)
+    for weights, optimizer in ((ours, recipe.build(ours)), (theirs, plain)):
+        for used in (1, 2, 1, 2):
+            optimizer.zero_grad()
+            sum(weight.contiguous().sin().sum() for weight in weights[:used]).backward()
+            optimizer.step()
+    torch.testing.assert_close(ours, theirs)
