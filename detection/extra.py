@@ -54,7 +54,7 @@ def require() -> None:
     if missing := [name for name in _PACKAGES if not find_spec(name)]:
         raise InputError(
             f"Detection needs packages that are not installed: {', '.join(missing)}. "
-            "Run `pip install 'aerobust[detection]'`, or `make install` in a checkout."
+            "Run `pip install '.[detection]'` or `make install` in a checkout of aerobust."
         )
     try:
         import_module("cv2")

@@ -78,7 +78,7 @@ class SSD(Pretrained):
     """`resnet18` is not in the paper: it costs a twelfth as much, for CPUs."""
     priors: Literal["small", "voc"] | Annotated[tuple[PositiveFloat, ...], Field(min_length=7, max_length=7)] = "small"
     """Seven sizes in pixels: level l has squares of side s[l] and √(s[l]·s[l+1]). `small` is for aerial data."""
-    width: int = Field(default=64, ge=8)  # oneDNN corrupts memory when it trains a strided 1 x 1 layer with fewer.
+    width: int = Field(default=64, ge=8)
     """Channels in the first stage. Only 64 has ImageNet weights."""
 
     @model_validator(mode="after")

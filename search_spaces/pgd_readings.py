@@ -1,8 +1,8 @@
 """The MTFM paper trains with PGD at ε = 0.2, and gives neither its unit nor one clear loss. Which reading fits it?
 
 On UCM its ResNet-18 loses 5 points of clean accuracy to PGD training, and gains 41 points of ATA under the 64 px patch.
-The readings are scored on validation images, since the default is chosen from them. With a GPU, use SIZE = 224,
-STEPS = 10 and the recipe of `mtfm.py`.
+The readings are scored on validation images, since the default is chosen from them. With a GPU, use STEPS = 10
+and the recipe of `mtfm.py`.
 """
 
 from harness.data import Data
@@ -13,7 +13,7 @@ from trainables.methods import PGDTraining
 from trainables.models import Classifier
 from trainables.patch_tables import patch_table
 
-SIZE, STEPS = 64, 3
+SIZE, STEPS = 224, 5
 
 standard = Train(
     data=Data(name="ucm", size=SIZE),
@@ -30,7 +30,7 @@ readings = {
     "0.2σ, adversarial only": PGDTraining(attack=normalized, clean_share=0),
 }
 models = {"STD": standard, **{name: standard.replace(method=method) for name, method in readings.items()}}
-patch = Patch(size=round(SIZE * 64 / 224), target="harbor", steps=200, restarts=1)
+patch = Patch(size=round(SIZE * 64 / 224), target="harbor", steps=300, batch_size=16, restarts=1)
 attack = PatchAttack(crafted=CraftPatch(model=standard, patch=patch))
 
 tables = [patch_table("pgd_readings", models, [attack], "Readings of the paper's PGD training, on UCM", split="val")]

@@ -1,8 +1,8 @@
-"""Ships in radar images, on a laptop: a light SSD on ResNet-18, attacked and then defended. It needs SSDD."""
+"""Ships in radar images, on a laptop: the five detectors on a light SSD. It needs SSDD."""
 
 from detection.attacks import ACls
 from detection.jobs import TrainDetector
-from detection.methods import MTD
+from detection.methods import CWAT, MTD, MAConvSSD, RobustDet
 from detection.ssd import SSD
 from detection.tables import map_table
 from harness.data import Data
@@ -15,9 +15,9 @@ clean = TrainDetector(
     augment="mild",
 )
 # So short a training must see many images, so each is replayed 4 times instead of 20.
-defended = clean.defended(MTD(replays=4), clean.recipe.replace(lr=2e-4, steps=200, freeze_bn=True))
-attacks = [ACls(), ACls(step_size=2 / 255, random_start=True)]
+methods = [kind(replays=4) for kind in (MTD, CWAT, RobustDet, MAConvSSD)]
+recipe = clean.recipe.replace(lr=2e-4, steps=200, freeze_bn=True)
+models = {"Clean SSD": clean} | {method.label: clean.defended(method, recipe) for method in methods}
+attacks = [ACls(), ACls(step_size=2 / 255, random_start=True)]  # The paper's, and the audit's.
 
-tables = [
-    map_table("ships_cpu", {"Clean SSD": clean, "MTD": defended}, attacks, "A light SSD on SSDD", drawn_images=16)
-]
+tables = [map_table("ships_cpu", models, attacks, "Five light detectors on SSDD", drawn_images=16)]

@@ -1,7 +1,7 @@
 """Describing a plan without running it."""
 
 import os
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping
 
 from harness.graph.estimate import CPU_CORE_GFLOPS, GPU_GFLOPS, SECONDS_PER_JOB, Pace, duration
@@ -9,6 +9,8 @@ from harness.graph.frontier import chain_costs
 from harness.graph.graph import Node
 from harness.graph.plan import Plan
 from harness.results.store import Result
+
+MOST_NAMES = 60
 
 
 def describe_plan(plan: Plan, done: Mapping[str, Result]) -> str:
@@ -18,13 +20,26 @@ def describe_plan(plan: Plan, done: Mapping[str, Result]) -> str:
     lines += [f"  {table.name:<16} {len(table.cells):>4} cells  {table.title}" for table in plan.tables]
     trainings = sum(node.job.trains_model for node in plan.nodes)
     lines += ["", f"Jobs: {len(plan.nodes)}, of which {trainings} train a model. {len(done)} are stored."]
-    lines += [f"  {count:>4} x {name}" for name, count in sorted(Counter(node.info.name for node in todo).items())]
+    lines += _listing(todo)
     if plan.missing:
         names = ", ".join(sorted({data.name for data in plan.missing}))
         lines += ["", f"Datasets not found, so their jobs count as not stored: {names}"]
     if todo:
         lines += ["", *_estimates(todo, done)]
     return "\n".join(lines)
+
+
+def _listing(todo: list[Node]) -> list[str]:
+    """Jobs by name, with their share of the work. A long list is grouped by kind and dataset instead."""
+    by_name = len({node.info.name for node in todo}) <= MOST_NAMES
+    groups = defaultdict(list)
+    for node in todo:
+        info = node.info
+        groups[info.name if by_name else f"{info.kind} {info.tags.get('dataset', '')}".strip()].append(node.cost)
+    total = sum(node.cost for node in todo) or 1
+    return [
+        f"  {len(costs):>4} x {name} ({sum(costs) / total:.0%} of the work)" for name, costs in sorted(groups.items())
+    ]
 
 
 def _estimates(todo: list[Node], done: Mapping[str, Result]) -> list[str]:

@@ -137,12 +137,12 @@ class Grid:
         parts = []
         if scores:
             images = f"{sizes[0]:,}" if len(sizes) == 1 else f"up to {sizes[-1]:,}"
-            parts.append(f"Scores in percent on {images} test images, with 95% intervals.")
+            parts.append(f"Scores in percent on {images} images, with 95% intervals.")
         if 1 in seeds:
             parts.append("With one seed, an interval covers that model's score, not the method's.")
         if seeds and seeds[-1] > 1:
             count = seeds[-1] if len(seeds) == 1 else "several"
-            parts.append(f"With {count} seeds, an interval covers the method's mean over seeds and test images.")
+            parts.append(f"With {count} seeds, an interval covers the method's mean over seeds and images.")
         if any(cell.best for cell in cells):
             groups = [axis for axis in self.table.rank_within or [] if axis in self.row_axes]
             within = f" for each {' and '.join(groups)}" if groups else ""

@@ -112,7 +112,7 @@ def test_trainings_that_cannot_work_are_refused(changes, message):
 def test_a_missing_extra_says_what_to_install(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setitem(sys.modules, "mmdet", None)
-        with pytest.raises(InputError, match=r"mmdet.*aerobust\[detection\]"):
+        with pytest.raises(InputError, match=r"mmdet.*pip install .\.\[detection\]"):
             CLEAN.model.check(Site())
 
     def no_libgl(name):
