@@ -26,10 +26,17 @@ class _Member(NamedTuple):
     open: Callable[[], IO[bytes] | None]
 
 
+def _refused(file: Path, problem: str) -> InputError:
+    return InputError(f"Refused the archive {file.name}: {problem}. Get the dataset by hand.")
+
+
 def _members(archive: zipfile.ZipFile | tarfile.TarFile) -> Iterator[_Member]:
     if isinstance(archive, zipfile.ZipFile):
         for info in archive.infolist():
             if not info.is_dir():
+                if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                    # zipfile expands the other kinds in memory, past the size that they state.
+                    raise _refused(Path(str(archive.filename)), f"{info.filename!r} is packed in an unusual way")
                 link = stat.S_ISLNK(info.external_attr >> 16)
                 yield _Member(info.filename, info.file_size, not link, partial(archive.open, info))
     else:
@@ -58,7 +65,7 @@ def _checked(file: Path, members: Iterator[_Member], folder: Path) -> list[tuple
         else:
             targets.append((member, folder / name))
             continue
-        raise InputError(f"Refused the archive {file.name}: {problem}. Get the dataset by hand.")
+        raise _refused(file, problem)
     return targets
 
 
@@ -75,5 +82,5 @@ def unpack(file: Path, folder: Path) -> None:
                 assert source is not None
                 with source, target.open("wb") as sink:
                     shutil.copyfileobj(source, sink)
-    except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, RuntimeError) as error:
+    except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, RuntimeError, ValueError) as error:
         raise InputError(f"The archive {file.name} is damaged: {error}. Download it again.") from None

@@ -1,5 +1,6 @@
 """COCO: one JSON file for the dataset, or one per split."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +12,17 @@ from harness.data.text import number, read_json
 from harness.errors import InputError
 
 
-def _entries(content: dict[str, Any], key: str, needs: tuple[str, ...], path: Path) -> list[tuple[str, dict[str, Any]]]:
+def _entries(
+    content: dict[str, Any], key: str, needs: tuple[str, ...], path: Path
+) -> Iterator[tuple[str, dict[str, Any]]]:
     """The objects of one of the file's lists, each after its place for messages."""
     if not isinstance(content.get(key), list):
         raise InputError(f"{path}: expected a list called {key!r}, as COCO files have. Export it again.")
-    entries = [(f"{path}, {key}[{index}]", entry) for index, entry in enumerate(content[key])]
-    for where, entry in entries:
+    for index, entry in enumerate(content[key]):
+        where = f"{path}, {key}[{index}]"
         if not isinstance(entry, dict) or not all(isinstance(entry.get(name), str | int | float) for name in needs):
             raise InputError(f"{where}: expected an object with {' and '.join(needs)}. Correct the file.")
-    return entries
+        yield where, entry
 
 
 def _key(value: object) -> str:

@@ -209,6 +209,8 @@ class Data(Config):
         aliases = self.builtin.aliases if self.builtin else {}
         if self.format == "yolo" and not listing.declared:
             aliases = {str(index): name for index, name in enumerate(self.class_names or ())}
+            if not aliases:
+                listing.warnings.append("No YAML file, classes.txt or *.names names the classes, so they are numbers.")
         listing.classes, listing.samples = planning.named(listing.samples, self._stated_classes, aliases)
         unused = (name for name in listing.declared if name not in listing.classes)
         listing.warn("Classes with no objects are left out", () if self.class_names else unused)

@@ -1,6 +1,9 @@
 """Decoding image files to 8-bit RGB, and telling them apart by content."""
 
 import hashlib
+import math
+import mmap
+import struct
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -8,18 +11,20 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageFile, ImageOps
 
 from harness.errors import InputError
 
 MAX_PIXELS = 80_000_000
 MAX_RASTER_BYTES = 2**30
-"""Of all the bands of a TIFF, decoded."""
+"""Of all the bands of a TIFF or a JPEG 2000, decoded."""
 _LARGE_PIXELS = 8_000_000
 _one_large_image = threading.Lock()
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF", "PPM", "JPEG2000")
 _TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _JPEG_MAGIC = b"\xff\xd8\xff"
+_JP2_MAGIC = b"\0\0\0\x0cjP  "
+_CODESTREAM_MAGIC = b"\xff\x4f\xff\x51"
 _ADVICE = (
     "State the bands that are red, green and blue (counted from 1) and the value that is white, as in "
     "Data(..., bands=(4, 3, 2), scale=3000) or --bands 4,3,2 --scale 3000."
@@ -79,6 +84,8 @@ def _head(path: Path) -> bytes:
 
 def _scaled(path: Path, values: np.ndarray, reading: Reading) -> tuple[Image.Image, float]:
     """An H x W x bands array as RGB, and the share of its values that were clipped."""
+    if np.iscomplexobj(values):
+        raise InputError(f"{path} holds complex numbers. Save their amplitude as an image of its own.")
     count = values.shape[2]
     bands = reading.bands or {1: (1,), 3: (1, 2, 3)}.get(count)
     scale = 255 if values.dtype == np.uint8 else reading.scale
@@ -87,7 +94,8 @@ def _scaled(path: Path, values: np.ndarray, reading: Reading) -> tuple[Image.Ima
         raise InputError(f"{path} has {count} band(s) of {values.dtype}{stated}. {_ADVICE}")
     planes, clipped = [], 0
     for band in bands:
-        plane = values[..., band - 1].astype(np.float32)
+        with np.errstate(over="ignore"):  # The lowest float64 is a common mark for no data.
+            plane = values[..., band - 1].astype(np.float32)
         clipped += plane.size - int(np.count_nonzero((plane >= 0) & (plane <= scale)))
         np.nan_to_num(plane, copy=False).clip(0, scale, out=plane)
         plane *= 255 / scale
@@ -95,9 +103,25 @@ def _scaled(path: Path, values: np.ndarray, reading: Reading) -> tuple[Image.Ima
     return Image.merge("RGB", planes * (3 // len(planes))), float(clipped / (values[..., 0].size * len(bands)))
 
 
+def _limit_bytes(path: Path, size: int) -> None:
+    if size > MAX_RASTER_BYTES:
+        raise InputError(f"{path} decodes to more than the limit of 1 GiB. Cut it into tiles.")
+
+
 @contextmanager
-def _raster(path: Path, reading: Reading) -> Iterator[np.ndarray | None]:
-    """The H x W x bands values of a TIFF, or None for an ordinary picture, which Pillow reads."""
+def _room_for_bands(path: Path, reading: Reading, shape: tuple[int, int, int], kind: str, each: int) -> Iterator[None]:
+    """Refuse H x W x bands values, of `each` bytes, that are too many or that nobody has said how to read."""
+    height, width, count = shape
+    with _room_for(path, width, height, count * each):
+        _limit_bytes(path, math.prod(shape) * each)
+        if reading == Reading():
+            raise InputError(f"{path} has {count} band(s) of {kind}. {_ADVICE}")
+        yield
+
+
+@contextmanager
+def _tiff_bands(path: Path, reading: Reading) -> Iterator[tuple[Image.Image, float] | None]:
+    """A TIFF by its stated bands and scale, or None for an ordinary picture, which Pillow reads."""
     import tifffile
 
     with tifffile.TiffFile(path) as file:
@@ -107,30 +131,59 @@ def _raster(path: Path, reading: Reading) -> Iterator[np.ndarray | None]:
         alphas = sum(extra != tifffile.EXTRASAMPLE.UNSPECIFIED for extra in page.extrasamples[:1])
         colours = {"RGB": 3, "YCBCR": 3, "SEPARATED": 4}.get(tifffile.PHOTOMETRIC(page.photometric).name, 1)
         ordinary = series.dtype in (np.uint8, np.bool_) and count == colours + alphas
-        if ordinary and (not reading.bands or page.photometric != tifffile.PHOTOMETRIC.RGB):
+        if page.is_tiled:  # A tile is decoded whole, however little of it the image covers.
+            _limit_bytes(path, math.prod(page.chunks) * series.dtype.itemsize)
+        if ordinary and not (reading.bands and (alphas or page.photometric == tifffile.PHOTOMETRIC.RGB)):
             yield None
             return
-        with _room_for(path, width, height, series.nbytes // (width * height)):
-            if series.nbytes > MAX_RASTER_BYTES:
-                raise InputError(f"{path} decodes to more than the limit of 1 GiB. Cut it into tiles.")
-            if reading == Reading():
-                raise InputError(f"{path} has {count} band(s) of {series.dtype}. {_ADVICE}")
+        shape = height, width, count
+        with _room_for_bands(path, reading, shape, str(series.dtype), series.dtype.itemsize):
             values = np.moveaxis(series.asarray(), (series.axes.index("Y"), series.axes.index("X")), (0, 1))
-            yield values.reshape(height, width, count)
+            image, clipped = _scaled(path, values.reshape(shape), reading)
+            image.getexif()[ExifTags.Base.Orientation] = int(page.tags.valueof(ExifTags.Base.Orientation, 1))
+            ImageOps.exif_transpose(image, in_place=True)
+            yield image, clipped
+
+
+@contextmanager
+def _jpeg2000_bands(path: Path, reading: Reading) -> Iterator[tuple[Image.Image, float] | None]:
+    """The same for a JPEG 2000. Pillow would stretch Sentinel-2's 15 bits to 16, and cut deep colour to 8."""
+    from imagecodecs import jpeg2k_decode
+
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        start = content.find(_CODESTREAM_MAGIC)
+        if start < 0:
+            raise ValueError("it ends before its pixels")
+        right, bottom, left, top, count = struct.unpack_from(">8x4I16xH", content, start)  # The SIZ marker.
+        bits = 1 + max(depth & 0x7F for depth in content[start + 42 : start + 42 + 3 * count : 3])
+    if bits <= 8 and count <= 4:
+        yield None
+        return
+    shape = bottom - top, right - left, count
+    with _room_for_bands(path, reading, shape, f"{bits} bits", 4):  # The decoder works in 32 bits.
+        yield _scaled(path, jpeg2k_decode(path.read_bytes(), planar=False).reshape(shape), reading)
+
+
+def _is_rescaled(image: ImageFile.ImageFile, head: bytes) -> bool:
+    """Whether Pillow would change the values of this image of more than 8 bits."""
+    if image.format == "PPM":
+        arguments = image.tile[0].args  # They end with the largest value, unless the values are read as they are.
+        return isinstance(arguments, tuple) and image.mode in ("I", "RGB") and arguments[-1] > 255
+    return image.format == "PNG" and head[24] == 16 and not image.mode.startswith("I")
 
 
 @contextmanager
 def _decoded(path: Path, head: bytes, reading: Reading) -> Iterator[tuple[Image.Image, float]]:
-    with _raster(path, reading) if head.startswith(_TIFF_MAGIC) else nullcontext() as values:
-        if values is not None:
-            yield _scaled(path, values, reading)
-            return
+    for magic, by_bands in ((_TIFF_MAGIC, _tiff_bands), ((_JP2_MAGIC, _CODESTREAM_MAGIC), _jpeg2000_bands)):
+        with by_bands(path, reading) if head.startswith(magic) else nullcontext() as found:
+            if found:
+                yield found
+                return
     with Image.open(path, formats=_FORMATS) as image, _room_for(path, *image.size):
-        deep = image.mode.startswith(("I", "F"))
-        if image.format == "PNG" and head[24] == 16 and not deep:  # Pillow would keep only the high bytes.
-            raise InputError(f"{path} is a 16-bit colour PNG. Save it as a TIFF. {_ADVICE}")
+        if _is_rescaled(image, head):
+            raise InputError(f"{path} is a {image.format} of more than 8 bits a band. Save it as a TIFF. {_ADVICE}")
         ImageOps.exif_transpose(image, in_place=True)
-        if deep:
+        if image.mode.startswith(("I", "F")):
             yield _scaled(path, np.asarray(image)[..., None], reading)
             return
         colour = image.convert("RGBA") if "transparency" in image.info else image

@@ -107,7 +107,7 @@ def make_plan(
 ) -> Plan:
     """Hash and split the images drawn from a listing."""
     samples = [*drawn, *also_train]
-    values = remembered(f"image 1 {reading}", partial(images.inspect, reading=reading), [one.path for one in samples])
+    values = remembered(f"image 2 {reading}", partial(images.inspect, reading=reading), [one.path for one in samples])
     facts = {sample.id: Facts(*value) for sample, value in zip(samples, values, strict=True)}
     digests = {name: fact.digest for name, fact in facts.items()}
     report = Listing(warnings=list(listing.warnings))

@@ -16,6 +16,8 @@ MAX_ANNOTATION_BYTES = 8 * 2**20
 MAX_LIST_BYTES = 32 * 2**20
 MAX_JSON_BYTES = 256 * 2**20
 MAX_JSON_VALUES = 30_000_000
+MAX_JSON_OBJECTS = 2_000_000
+"""An object takes several times the memory of a number."""
 
 
 def _content(path: Path, limit: int) -> bytes:
@@ -59,8 +61,9 @@ def number(value: object, where: str) -> float:
 def read_json(path: Path) -> Any:
     """A JSON file without its outlines, which are most of a COCO file and are never used."""
     text = read_text(path, MAX_JSON_BYTES)
-    if sum(map(text.count, ",[{")) > MAX_JSON_VALUES:
-        raise InputError(f"{path} has more than the limit of {MAX_JSON_VALUES:,} values. Divide it.")
+    for what, marks, limit in (("values", ",[{", MAX_JSON_VALUES), ("objects", "{", MAX_JSON_OBJECTS)):
+        if sum(map(text.count, marks)) > limit:
+            raise InputError(f"{path} has more than the limit of {limit:,} {what}. Divide it.")
 
     def lean(entry: dict[str, Any]) -> dict[str, Any]:
         entry.pop("segmentation", None)
@@ -68,6 +71,8 @@ def read_json(path: Path) -> Any:
 
     try:
         return json.loads(text, object_hook=lean)
+    except MemoryError:
+        raise InputError(f"{path} does not fit in memory. Divide it.") from None
     except RecursionError:
         raise InputError(f"{path} is nested past the limit of the JSON parser. Expected COCO annotations.") from None
     except ValueError as error:

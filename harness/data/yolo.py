@@ -1,5 +1,6 @@
 """YOLO: a text file per image, with a class number and a box in shares of the image's sides on each line."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -7,11 +8,13 @@ from typing import Any
 from harness.data import pairing
 from harness.data.files import File, normal, split_named, walk
 from harness.data.pairing import Annotation, Images
-from harness.data.samples import SPLITS, Box, Listing
+from harness.data.samples import Box, Listing
 from harness.data.text import number, read_lines, read_text
 from harness.errors import InputError
 
 MAX_YAML_BYTES = 2**20
+_NOT_A_NAME = re.compile(r'^$|^#|[,;\t"`]')
+"""A blank line, a comment, or a trace of a spreadsheet. Taken as a class, it could shift the number of every other."""
 
 
 def _parse(path: Path) -> Annotation:
@@ -49,6 +52,17 @@ def _settings(files: Sequence[File]) -> tuple[File | None, dict[str, Any]]:
     return found[0] if found else (None, {})
 
 
+def _listed_names(path: Path) -> tuple[str, ...]:
+    names = tuple(map(str.strip, read_text(path).rstrip().splitlines())) or ("",)
+    for index, name in enumerate(names, 1):
+        if _NOT_A_NAME.search(name):
+            raise InputError(
+                f"{path}, line {index}: expected one class name, but found {name[:60]!r}. Give one on each line and "
+                "nothing else, or put names with such characters in a YAML file."
+            )
+    return names
+
+
 def _names(file: File | None, settings: dict[str, Any], name_lists: Sequence[File]) -> dict[str, str]:
     """Class names by their number, or nothing if no file gives them."""
     if file:
@@ -56,13 +70,15 @@ def _names(file: File | None, settings: dict[str, Any], name_lists: Sequence[Fil
         names = {str(index): name for index, name in enumerate(given)} if isinstance(given, list) else given
         if not isinstance(names, dict) or not all(isinstance(name, str) and name for name in names.values()):
             raise InputError(f"{file.path}: expected names to be a list of classes, or numbers with a class each.")
+        if settings.get("nc", str(len(names))) != str(len(names)):
+            raise InputError(f"{file.path}: nc differs from the {len(names)} classes in names. Correct one of them.")
+        if "kpt_shape" in settings:  # They would pass for outlines.
+            raise InputError(f"{file.path} describes keypoints. Export the boxes alone.")
     else:
-        versions = {tuple(map(str.strip, read_text(one.path).rstrip().splitlines())): one for one in name_lists}
+        versions = {_listed_names(one.path): one for one in name_lists}
         if len(versions) > 1:
             raise InputError(f"{' and '.join(str(one.path) for one in versions.values())} name different classes.")
         names = {str(index): name for index, name in enumerate(next(iter(versions), ()))}
-        if name_lists and (not names or "" in names.values()):
-            raise InputError(f"{name_lists[0].path} is empty or has a blank line. Give one class on each line.")
     return {index: normal(" ".join(name.split())) for index, name in names.items()}
 
 
@@ -74,8 +90,9 @@ def _stated_splits(
     lists = {(*one.folders, one.name): one for one in files if one.suffix == "txt"}
     members: list[tuple[File, str | None]] = []
     used, missing = [], []
-    for split in SPLITS:
-        value = settings.get(split) or []
+    for key, value in settings.items():
+        if not value or key == "trainval" or not (split := split_named(key)):
+            continue
         entries = value if isinstance(value, list) else [value]
         if not all(isinstance(entry, str) for entry in entries):
             raise InputError(f"{file.path}: expected {split} to name folders or lists. Correct the file.")

@@ -1,6 +1,7 @@
 import json
 import random
 import shutil
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -122,6 +123,8 @@ def test_files_saved_another_way_give_the_same_dataset(forms, site, tmp_path, en
         ("yolo", "labels/train/img.0.txt", "", "3 .5 .5 .1 .1\n", "unknown class 3"),
         ("yolo", "labels/train/img.0.txt", "", "0 nan .5 .1 .1\n", "expected a number"),
         ("yolo", "data.yaml", "]", "", "YAML"),
+        ("yolo", "data.yaml", "names", "nc: 2\nnames", "nc differs"),
+        ("yolo", "data.yaml", "names", "kpt_shape: [2, 2]\nnames", "keypoints"),
     ],
     ids=lambda value: value[:12],
 )
@@ -151,6 +154,42 @@ def test_annotation_size_is_limited(make, site, tmp_path):
         file.truncate(text.MAX_ANNOTATION_BYTES + 1)
     with pytest.raises(InputError, match=r"a\.xml is larger than the limit"):
         Data(name="ssdd").check(site)
+
+
+def test_json_objects_are_limited(tmp_path):
+    (tmp_path / "a.json").write_text("[" + "{}," * text.MAX_JSON_OBJECTS + "{}]")
+    with pytest.raises(InputError, match="limit of 2,000,000 objects"):
+        text.read_json(tmp_path / "a.json")
+
+
+def test_coco_entries_are_checked_one_at_a_time(make, site, tmp_path):
+    make.text(tmp_path / "own/a.json", json.dumps({"categories": [], "images": [0] * 100_000}))
+    tracemalloc.start()
+    try:
+        with pytest.raises(InputError, match=r"images\[0\]"):
+            Data(name="own", format="coco").listing(site)
+        assert tracemalloc.get_traced_memory()[1] < 5e6
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("line", ["", "# Exported today", "sep=,", "```txt", '"tank"', "tank;1", "0\ttank"])
+def test_a_class_list_holds_only_names(forms, make, site, tmp_path, check, line):
+    data = forms()
+    (tmp_path / "yolo/data.yaml").unlink()
+    assert "so they are numbers" in str(check("yolo", tmp_path / "yolo")["warnings"])
+    make.text(tmp_path / "yolo/classes.txt", "\n".join([line, *NAMES]))
+    with pytest.raises(InputError, match=r"classes\.txt, line 1: expected one class name"):
+        data["yolo"].listing(site)
+    make.text(tmp_path / "yolo/classes.txt", "\n".join(NAMES))
+    assert data["yolo"].fingerprint(site) == data["voc"].fingerprint(site)
+
+
+@pytest.mark.parametrize("key", ["valid", "validation", "Val"])
+def test_yaml_splits_are_spelt_as_folders_may_be(forms, site, tmp_path, key):
+    data, file = forms(), tmp_path / "yolo/data.yaml"
+    file.write_text(file.read_text().replace("val:", f"nc: 3\n{key}:"))
+    assert data["yolo"].fingerprint(site) == data["voc"].fingerprint(site)
 
 
 def test_voc_geometry_flags_and_odd_boxes(make, site, tmp_path, check):

@@ -139,3 +139,15 @@ def test_expansion_and_file_count_are_limited(tmp_path, monkeypatch):
     (tmp_path / "a.zip").write_bytes(zipped(dict.fromkeys("abc", b"")))
     with pytest.raises(InputError, match="limit of 2 files"):
         archives.unpack(tmp_path / "a.zip", tmp_path / "set")
+
+
+def test_odd_zips_are_refused(tmp_path):
+    file = tmp_path / "a.zip"
+    file.write_bytes(zipped({"caf\u00e9": b"1"}).replace("caf\u00e9".encode(), b"caf\xff\xff"))
+    with pytest.raises(InputError, match="damaged"):
+        archives.unpack(file, tmp_path / "set")
+    for kind in (zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA):
+        with zipfile.ZipFile(file, "w", kind) as archive:
+            archive.writestr("a", b"1")
+        with pytest.raises(InputError, match="unusual way"):
+            archives.unpack(file, tmp_path / "set")
