@@ -12,6 +12,7 @@ from pydantic import PositiveInt, model_validator
 from harness.config import Config, Precision, digest
 from harness.data import Dataset
 from harness.engine.device import compute_dtype
+from harness.data.selection import Selection
 from harness.errors import InputError, unknown
 from harness.graph.job import Job
 from harness.results.flags import seen_in_training
@@ -88,15 +89,15 @@ class Evaluate(Job):
             if attack not in (*self.attacks, *self.then):
                 raise InputError(f"A cell scores {attack!r}, which its Evaluate job does not run. Add it to `attacks`.")
 
-    def chosen(self, dataset: Dataset) -> tuple[np.ndarray, np.ndarray, list[str]]:
+    def chosen(self, dataset: Dataset) -> tuple[Selection, np.ndarray, list[str]]:
         """The images to score, with their labels and ids."""
         splits = [dataset.split(name) for name in self.split.split("+")]
-        images = splits[0].images if len(splits) == 1 else np.concatenate([split.images for split in splits])
+        images = Selection([split.images for split in splits])
         labels, ids = np.concatenate([split.labels for split in splits]), [i for split in splits for i in split.ids]
         if self.limit is None or self.limit >= len(ids):
             return images, labels, ids
         keep = stratified(labels, ids, self.limit)
-        return images[keep], labels[keep], [ids[at] for at in keep]
+        return images.take(keep), labels[keep], [ids[at] for at in keep]
 
     def run(self, context: "Context") -> None:
         dataset, network = self.model.training.data.load(context.site), self.model.load(context)
@@ -105,7 +106,7 @@ class Evaluate(Job):
         def attacked(attacks: Sequence[Attack], rows: np.ndarray | None = None) -> list[AttackResult]:
             return evaluate(
                 network,
-                images if rows is None else images[rows],
+                images if rows is None else images.take(rows),
                 labels if rows is None else labels[rows],
                 [attack.prepared(context) for attack in attacks],
                 precision=self.precision,
