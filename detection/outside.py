@@ -15,17 +15,23 @@ from harness.data import Split
 from harness.errors import InputError
 
 
-def read_config(path: str | Path, classes: Sequence[str] | None = None, size: int | None = None) -> dict[str, Any]:
-    """The arguments of a Detector, from an mmdet config file. `classes` and `size` replace what the file says."""
+def ssd_config(path: str | Path) -> dict[str, Any]:
+    """An mmdet config file, once it is known to hold an SSD."""
     require()
     try:
         config = mmengine_config().fromfile(Path(path).expanduser()).to_dict()
     except Exception as error:  # A config is the user's own Python.
         raise InputError(f"Could not read {path} as an mmdet config: {type(error).__name__}: {error}") from None
     model = config.get("model") if isinstance(config.get("model"), dict) else {}
-    head, preprocessor = model.get("bbox_head"), model.get("data_preprocessor")
-    if not isinstance(head, dict) or "SSD" not in str(head.get("type")):
+    if not isinstance(head := model.get("bbox_head"), dict) or "SSD" not in str(head.get("type")):
         raise InputError(f"Expected a `model` whose `bbox_head` is an SSDHead in {path}. Only SSD can be audited.")
+    return config
+
+
+def read_config(path: str | Path, classes: Sequence[str] | None = None, size: int | None = None) -> dict[str, Any]:
+    """The arguments of a Detector, from an mmdet config file. `classes` and `size` replace what the file says."""
+    model = (config := ssd_config(path))["model"]
+    head, preprocessor = model["bbox_head"], model.get("data_preprocessor")
     if not isinstance(preprocessor, dict):
         raise InputError(f"{path} does not say how images are normalised. Give its model a `data_preprocessor`.")
     rules = model.get("test_cfg") or {}

@@ -6,7 +6,7 @@ from detection.attacks import CWA, ACls, ALoc, DetectorAttack
 from detection.jobs import DetectorJob, DrawDetectors, EvaluateDetector
 from harness.errors import InputError
 from harness.results.layout import CLEAN
-from harness.space import Cell, Score, Table
+from harness.space import Cell, Score, Table, listed
 
 
 def labels(method: str, model: DetectorJob, **more: object) -> dict[str, object]:
@@ -43,6 +43,7 @@ def map_table(
     drawn_images: int = 100,
 ) -> Table:
     """One row per named detector. Its figures show the first attack on `drawn_images` images; 0 draws none."""
+    attacks = listed(attacks)
     rows = {method: _scored(method, model, attacks, None) for method, model in models.items()}
     cells = [cell for method, job in rows.items() for cell in map_cells(method, job)]
     figures = [
@@ -63,26 +64,28 @@ def audit_table(
     eps: float,
     *,
     title: str = "",
-    also: Sequence[DetectorAttack] | None = None,
+    baseline: Sequence[DetectorAttack] | None = None,
+    also: Sequence[DetectorAttack] = (),
     steps: int = 20,
     images: int | None = None,
     seeds: int = 1,
 ) -> Table:
     """A_cls, A_loc and CWA with small steps from a random start, beside the lowest mAP of any attack within `eps`.
 
-    `also` are weaker attacks, by default the same three with steps of `eps`. They run in a job of their own, which a
-    table of the same attacks shares. Those that are not bound by `eps` are neither shown nor counted.
+    `baseline` are weaker attacks, by default the same three with steps of `eps`. With `also` they run in a job of their
+    own, which a table of the same attacks shares. Those that are not bound by `eps` are neither shown nor counted.
     """
     kinds = ACls, ALoc, CWA
-    also = [kind(eps=eps, steps=steps) for kind in kinds] if also is None else also
+    baseline = [kind(eps=eps, steps=steps) for kind in kinds] if baseline is None else listed(baseline)
+    others = list(dict.fromkeys([*baseline, *listed(also)]))
     strong = [
         kind(eps=eps, step_size=min(eps, eps * max(1 / 4, 2.5 / steps)), steps=steps, random_start=True)
         for kind in kinds
     ]
-    within = [attack for attack in also if (bound := getattr(attack, "eps", None)) is not None and bound <= eps]
+    within = [attack for attack in others if (bound := getattr(attack, "eps", None)) is not None and bound <= eps]
     cells = []
     for method, model in models.items() if isinstance(models, Mapping) else models:
-        weaker, stronger = (_scored(method, model, attacks, images) for attacks in (also, strong))
+        weaker, stronger = (_scored(method, model, attacks, images) for attacks in (others, strong))
         clean, *attacked = map_cells(method, stronger)
         attacked[:0] = [cell for cell in map_cells(method, weaker)[1:] if cell.scores[0].attacks[0] in within]
         worst = Cell(labels(method, model, attack="worst_case"), [cell.scores[0] for cell in attacked], reduce="min")

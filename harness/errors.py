@@ -23,9 +23,10 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     """The error for a misspelt name, with the nearest valid one and the list of them."""
     options = sorted(set(known))
     folded = {option.casefold(): option for option in options}
-    nearest = difflib.get_close_matches(name.casefold(), folded, n=1, cutoff=0.5)
+    nearest = difflib.get_close_matches(name.casefold(), folded, n=8, cutoff=0.5)
     hint = f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
-    listed = ", ".join(options[:40]) + (", ..." if len(options) > 40 else "")
+    some = [folded[near] for near in nearest] or options[:40]
+    listed = ", ".join(options if len(options) <= 40 else [*some, f"and {len(options) - len(some):,} more"])
     return InputError(f"Unknown {kind} {name!r}.{hint} Known: {listed or 'none'}.")
 
 

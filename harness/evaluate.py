@@ -32,7 +32,9 @@ def parser() -> argparse.ArgumentParser:
         metavar="A,B,...",
         help="the class of each logit, or `sorted` for the folder names in order",
     )
-    add("--size", type=positive, metavar="PX", help="the input's side (as the weights or the job say, else 224)")
+    add(
+        "--size", type=positive, metavar="PX", help="the input's side in training, unless the weights or the job say it"
+    )
     add("--storage", default="runs", metavar="DIR_OR_URI", help="where a stored job is (runs)")
     add("--space", metavar="FILE", help="the space that defines a stored job's network, if it is your own")
     add = parser.add_argument_group("the data").add_argument

@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from harness.config import C, Config
 from harness.errors import InputError, unknown
@@ -12,6 +12,11 @@ from harness.graph.job import Job
 from harness.results.layout import Plot
 
 __all__ = ["Cell", "Plot", "Score", "Table", "combinations", "grid"]
+
+
+def listed(configs: C | Sequence[C]) -> tuple[C, ...]:
+    """One config stands for a list of one."""
+    return tuple(cast(Sequence[C], [configs] if isinstance(configs, Config) else configs))
 
 
 @dataclass(frozen=True)
@@ -26,7 +31,7 @@ class Score:
     """For class reports: a class name, `Macro Avg` or `Weighted Avg`."""
 
     def __post_init__(self) -> None:
-        attacks = (self.attacks,) if isinstance(self.attacks, Config) else tuple(self.attacks)
+        attacks = listed(self.attacks)
         if not isinstance(self.job, Job) or not all(isinstance(attack, Config) for attack in attacks):
             raise InputError(f"Expected Score(job, metric, attacks) with one job. Found {self!r:.120}.")
         object.__setattr__(self, "attacks", attacks)

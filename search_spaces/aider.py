@@ -115,7 +115,7 @@ audited = {
     "Fast": standard.replace(method=FastTraining(eps=8 / 255)),
 }
 audit = audit_table(
-    "aider_audit", audited, 8 / 255, title="The audit at 8/255", also=[reported, fixed], targets=3, seeds=SEEDS
+    "aider_audit", audited, 8 / 255, title="The audit at 8/255", baseline=[reported, fixed], targets=3, seeds=SEEDS
 )
 same_attack = attack_grid(
     "aider_audit_grid",

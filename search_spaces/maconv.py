@@ -73,6 +73,6 @@ paper = [with_published(table) for table in paper]
 
 # The paper's steps are as long as ε, which can overstate mAP. DAG has no bound, so it stays out of the worst case.
 audited = [row for clean in (voc, hrsc, ucas_aod, dior) for row in detectors(clean).items()]
-audit = audit_table("maconv_audit", audited, 8 / 255, title="The audit at 8/255", also=ATTACKS, seeds=SEEDS)
+audit = audit_table("maconv_audit", audited, 8 / 255, title="The audit at 8/255", baseline=ATTACKS, seeds=SEEDS)
 
 tables = [*paper, audit]

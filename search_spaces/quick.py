@@ -39,7 +39,14 @@ audited = {
 tables = [
     accuracy_table("quick_pgd", {"STD": standard, "PGD": defended}, attacks, "ResNet-18 on EuroSAT under PGD"),
     audit_table(
-        "quick_audit", audited, 4 / 255, title="The audit at 4/255", also=attacks[:1], steps=30, targets=2, queries=150
+        "quick_audit",
+        audited,
+        4 / 255,
+        title="The audit at 4/255",
+        baseline=attacks[:1],
+        steps=30,
+        targets=2,
+        queries=150,
     ),
 ]
 

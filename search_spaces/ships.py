@@ -17,5 +17,5 @@ attacks = [ACls(), ALoc(), CWA(), DAG()]
 
 tables = [
     map_table("ships", models, attacks, "Five detectors on SSDD"),
-    audit_table("ships_audit", models, 8 / 255, title="The audit at 8/255", also=attacks),
+    audit_table("ships_audit", models, 8 / 255, title="The audit at 8/255", baseline=attacks),
 ]

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from harness.space import Cell, Score, Table
+from harness.space import Cell, Score, Table, listed
 from trainables.attacks import APGD, PGD, Attack, Square
 from trainables.flags import HUGE_EPS
 from trainables.jobs import Evaluate, ModelJob
@@ -18,18 +18,20 @@ def audit_table(
     eps: float,
     *,
     title: str = "",
-    also: Sequence[Attack] | None = None,
+    baseline: Sequence[Attack] | None = None,
+    also: Sequence[Attack] = (),
     steps: int = 100,
     targets: int = 9,
     queries: int = 1000,
     images: int | None = None,
     seeds: int = 1,
 ) -> Table:
-    """Each model under `also` (by default PGD-20), APGD-CE, and then targeted APGD-DLR and Square.
+    """Each model under `baseline` (by default PGD-20), `also`, APGD-CE, and then targeted APGD-DLR and Square.
 
     The last two run only on the images still standing, so their columns, marked +, are cumulative.
     """
-    first = (*(also or [PGD(eps=eps, step_size=eps / 4, steps=20, random_start=True)]), APGD(eps=eps, steps=steps))
+    baseline = [PGD(eps=eps, step_size=eps / 4, steps=20, random_start=True)] if baseline is None else listed(baseline)
+    first = tuple(dict.fromkeys([*baseline, *listed(also), APGD(eps=eps, steps=steps)]))
     then = (APGD(eps=eps, steps=steps, loss="targeted_dlr", targets=targets), Square(eps=eps, queries=queries))
     within = tuple(attack for attack in (*first, *then) if getattr(attack, "eps", 1) <= eps)
     cells = []

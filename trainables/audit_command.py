@@ -12,6 +12,8 @@ import torch
 
 from harness import weights as pretrained
 from harness.data import BUILTINS, Data
+from harness.data.folders import in_folder_order
+from harness.data.samples import Listing
 from harness.engine.normalize import IMAGENET_MEAN, IMAGENET_STD
 from harness.errors import InputError, unknown
 from harness.graph.execute import run_here
@@ -30,6 +32,7 @@ from trainables.models.classifier import MODEL
 
 TABLE = "evaluate"
 NORMALIZATIONS = {"imagenet": (IMAGENET_MEAN, IMAGENET_STD), "none": ((0, 0, 0), (1, 1, 1))}
+_OR_A_CLASSIFIER = "For a classifier in a file, write FILE.py:FUNCTION."
 _DRAW = ("per_class", "total", "split", "generated", "class_names", "bands", "scale")
 
 
@@ -79,9 +82,13 @@ def _detector_table(options: Namespace, site: Site, stored: Result | None) -> Ta
         model: Any = jobs.StoredDetector(data=data, storage=stored.store.location, job=stored.manifest.job.id)
     else:
         if not options.weights:
-            raise InputError("An mmdet config needs --weights. For a classifier in a file, write FILE.py:FUNCTION.")
+            raise InputError(f"An mmdet config needs --weights. {_OR_A_CLASSIFIER}")
         if options.normalize or options.mean or options.std:
             raise InputError("A detector's normalisation is read from its config. Drop --normalize, --mean and --std.")
+        try:
+            outside.ssd_config(options.model)
+        except InputError as error:
+            raise InputError(f"{error} {_OR_A_CLASSIFIER}") from None
         classes = _classes(options, _data(options, site, 300, "voc"), site)
         size = outside.read_config(options.model, classes, options.size)["size"]
         data = _data(options, site, size, "voc")
@@ -94,9 +101,13 @@ def _detector_table(options: Namespace, site: Site, stored: Result | None) -> Ta
 
 
 def _classes(options: Namespace, data: Data, site: Site) -> tuple[str, ...] | None:
-    if options.classes == ("sorted",):
+    if options.classes != ("sorted",):
+        return options.classes
+    if data.task == "detection" or data.generated:
         return tuple(sorted(data.classes(site)))
-    return options.classes
+    if site.download and data.builtin:
+        data.download(site)
+    return in_folder_order(data.listing(site).samples)
 
 
 def _stored(options: Namespace, site: Site, result: Result) -> ModelJob:
@@ -105,13 +116,22 @@ def _stored(options: Namespace, site: Site, result: Result) -> ModelJob:
 
 
 def _existing(options: Namespace, site: Site) -> ModelJob:
+    if Path(options.model).is_file():
+        raise InputError(
+            f"MODEL names a network, but {options.model} is a file. For weights, write ARCHITECTURE --weights FILE. "
+            "For anything else, write FILE.py:FUNCTION, with a function that loads and returns the network."
+        )
     if "/" in options.model and ":" not in options.model:
         raise unknown(f"table in {options.storage}:", options.model.split("/")[0], Store(options.storage).table_names())
     if bool(options.mean) != bool(options.std) or (options.mean and options.normalize):
         raise InputError("Give either --normalize, or both --mean and --std.")
     mean, std = NORMALIZATIONS.get(options.normalize, (options.mean, options.std))
     stated = outside.stated_in(pretrained.locate(options.weights, site)) if options.weights else {}
-    data = _data(options, site, options.size or stated.get("size", 224), "imagefolder")
+    if not (size := options.size or stated.get("size")):
+        raise InputError(
+            "The weights do not say what size of image the model was trained on. Give it, as in --size 224."
+        )
+    data = _data(options, site, size, "imagefolder")
     classes = _classes(options, data, site)
     arch = outside.imported(options.model) if ":" in options.model else options.model
     return Existing(data=data, arch=arch, weights=options.weights, mean=mean, std=std, classes=classes)
@@ -142,7 +162,18 @@ def _data(
     if built_in:
         return data
     splits = {sample.split for sample in data.listing(site).samples}
-    return data if "train" in splits and splits & {"val", "test"} else data.replace(split=(0, 0, 1))
+    if "train" in splits and splits & {"val", "test"}:
+        return data
+    return (_TestSplit if "test" in splits else Data)(**dict(data.replace(split=(0, 0, 1))))
+
+
+class _TestSplit(Data):
+    """Of a folder that has a test split but none to train on."""
+
+    def listing(self, site: Site) -> Listing:
+        listing = super().listing(site)
+        listing.samples = [sample for sample in listing.samples if sample.split == "test"]
+        return listing
 
 
 def _datasets_of(result: Result) -> Iterator[dict[str, Any]]:

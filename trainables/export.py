@@ -1,6 +1,7 @@
 """Writing a stored classifier in forms that load without this package."""
 
 import json
+import sys
 from pathlib import Path
 
 import torch
@@ -9,7 +10,7 @@ from safetensors.torch import save_file
 from harness.engine.checkpoint import portable
 from harness.errors import InputError
 from harness.results.store import Result
-from trainables.models import Network
+from trainables.models import Classifier, Network
 from trainables.models.classifier import MODEL
 from trainables.models.outside import stored_network
 
@@ -29,13 +30,14 @@ def export(result: Result, folder: Path) -> list[Path]:
     except OSError as error:
         raise InputError(f"Could not make the folder {folder}: {error.strerror}.") from None
     torch.export.save(program, folder / "model.pt2", extra_files={"classes.json": json.dumps(about["classes"])})
-    if (
-        isinstance(network, Network)
-        and fields["class"] == "Classifier"
-        and not (fields["attention"] or fields["width"])
-    ):
+    if isinstance(network, Network) and fields["class"] == "Classifier" and not fields["attention"]:
+        timm = Classifier(arch=fields["arch"], width=fields["width"], weights=None).timm_arguments(
+            len(about["classes"]), size
+        )
         stated = {name: getattr(network.normalize, name).flatten().tolist() for name in ("mean", "std")}
-        stated |= {"arch": fields["arch"], "classes": about["classes"], "size": size}
+        stated |= {"timm": timm, "classes": about["classes"], "size": size}
         metadata = {name: json.dumps(value) for name, value in stated.items()}
         save_file(portable(network.body.state_dict()), folder / "model.safetensors", metadata)
+    else:
+        print("There is no model.safetensors, because timm alone cannot build this network.", file=sys.stderr)
     return sorted(folder.iterdir())

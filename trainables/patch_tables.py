@@ -8,7 +8,7 @@ from typing import Literal
 from harness.data import Data
 from harness.engine.recipe import Recipe
 from harness.errors import unknown
-from harness.space import Cell, Score, Table
+from harness.space import Cell, Score, Table, listed
 from trainables.attacks import Patch
 from trainables.jobs import Best, CraftPatch, Evaluate, ModelJob, PatchAttack, PatchFigures, Train
 from trainables.methods import MTARD, MTFM, PAPER_PGD, PGDTraining, Transfer
@@ -103,6 +103,7 @@ def patch_table(
     """One row per named model, all under the same patches. The rows named in `drawn` also get Grad-CAM figures."""
     for method in set(drawn) - models.keys():
         raise unknown(f"row of {name}:", method, models)
+    attacks = listed(attacks)
     figures = [PatchFigures(models={row: models[row] for row in drawn}, attacks=tuple(attacks))] if drawn else []
     rows = (patch_cells(model_labels(method, model), model, attacks, split) for method, model in models.items())
     cells = [cell for row in rows for cell in row]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from harness.errors import InputError
-from harness.space import Cell, Score, Table
+from harness.space import Cell, Score, Table, listed
 from trainables.attacks import Attack
 from trainables.jobs import Evaluate, ModelJob
 
@@ -23,7 +23,7 @@ def accuracy_table(
     name: str, models: Mapping[str, ModelJob], attacks: Sequence[Attack], title: str = "", seeds: int = 1
 ) -> Table:
     """One row per named model: its clean accuracy, and its accuracy under each attack."""
-    cells = []
+    cells, attacks = [], listed(attacks)
     for method, model in models.items():
         labels, job = model_labels(method, model), Evaluate(model=model, attacks=tuple(attacks))
         cells.append(Cell({**labels, "attack": "clean"}, Score(job, "clean_acc")))

@@ -14,6 +14,15 @@ def _sample(file: File, depth: int, label: str, split: str | None) -> Sample:
     return Sample("/".join(parts), file.path, label, split)
 
 
+def in_folder_order(samples: Sequence[Sample]) -> tuple[str, ...]:
+    """The classes sorted by the names of their folders, which a built-in dataset may spell otherwise."""
+    folders: dict[str, str] = {}
+    for sample in sorted(samples, key=lambda sample: sample.split != "train"):
+        below = sample.id.count("/") - bool(sample.split)
+        folders.setdefault(str(sample.label), sample.path.parts[-1 - below])
+    return tuple(sorted(folders, key=folders.__getitem__))
+
+
 def _finished(listing: Listing, files: Sequence[File]) -> Listing:
     used = {str(sample.path) for sample in listing.samples}
     homes = {file.folders for file in files if str(file.path) in used}

@@ -73,6 +73,7 @@ def load_space(name: str) -> list[Table]:
     else:
         raise InputError(f"There is no file {name}. {unknown('built-in space', path.stem, built_in)}")
     tables = getattr(module, "tables", None)
+    tables = [tables] if isinstance(tables, Table) else tables
     if not isinstance(tables, list | tuple) or not tables or not all(isinstance(table, Table) for table in tables):
         found = "no such name" if tables is None else f"{tables!r:.80}"
         raise InputError(f"{name} must define `tables`, a list of harness.space.Table. Found {found}.")

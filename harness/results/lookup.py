@@ -23,6 +23,11 @@ def find_model(name: str, store: Store) -> Result:
     if len(models) == 1:
         return next(iter(models.values()))
     if not models:
+        if any(map(store.result, jobs)):
+            raise InputError(
+                f"{name} has no weights in {store.shown}. A model that was trained elsewhere stays in its own file: "
+                "give its architecture and --weights."
+            )
         raise InputError(f"No finished model in {store.shown} is called {name}. Give a job's id, or TABLE/METHOD.")
     listed = "\n".join(f"  {job}  {model.manifest.job.name}" for job, model in list(models.items())[:20])
     raise InputError(f"{name} matches {len(models)} models. Give one of their ids:\n{listed}")

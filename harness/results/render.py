@@ -18,6 +18,10 @@ FORMATS = ("text", "md", "csv", "latex", "html")
 GAP = "  "
 
 
+def _heading(table: ScoredTable) -> str:
+    return table.name if table.title == table.name else f"{table.name}: {table.title}"
+
+
 def render(tables: Sequence[ScoredTable], format: str = "text", width: int | None = None) -> str:
     """The tables in one of `FORMATS`, ending in a newline. Text is fitted to `width`, by default the terminal's."""
     if format == "csv":
@@ -79,7 +83,7 @@ def _text(grid: Grid, width: int) -> str:
     def wrapped(text: str, mark: str = "") -> list[str]:
         return textwrap.wrap(mark + text, width, subsequent_indent=" " * len(mark), break_on_hyphens=False)
 
-    lines = wrapped(printable(f"{table.name}: {table.title}")) + wrapped(grid.subtitle)
+    lines = wrapped(printable(_heading(table))) + wrapped(grid.subtitle)
     for warning in grid.warnings:
         lines += wrapped(warning)
     for panel in panels:
@@ -122,7 +126,7 @@ def _markdown(grid: Grid) -> str:
     notes = [f"- ({mark}) {escape(text)}" for mark, text in grid.footnotes.items()]
     notes += [f"- {mark} {escape(text)}" for mark, text in grid.flags.items()]
     blocks = [
-        f"## {escape(grid.table.name)}: {escape(grid.table.title)}",
+        f"## {escape(_heading(grid.table))}",
         escape(grid.subtitle),
         *(f"**{escape(warning)}**" for warning in grid.warnings),
         "\n".join(rows),

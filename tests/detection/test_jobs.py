@@ -39,7 +39,9 @@ def store(tmp_path_factory):
 
 
 def test_a_detector_learns_and_the_audit_breaks_it(store):
-    table = audit_table("audit", {"SSD": CLEAN}, 32 / 255, also=[ACls(eps=32 / 255, steps=1), DAG(steps=1)], steps=5)
+    table = audit_table(
+        "audit", {"SSD": CLEAN}, 32 / 255, baseline=[ACls(eps=32 / 255, steps=1), DAG(steps=1)], steps=5
+    )
     scores = {row["attack"]: float(row["value"]) for row in run_tables([table], store)}
     clean, worst = scores.pop("clean"), scores.pop("worst_case")
     assert clean > 60

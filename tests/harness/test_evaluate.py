@@ -1,5 +1,6 @@
 """Auditing and exporting finished models, through the commands' own parsers."""
 
+import json
 import subprocess
 import sys
 
@@ -8,10 +9,12 @@ import timm
 import torch
 import torchvision
 from PIL import Image
+from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from commands import rows, run_job
 from harness.data import Data, forget
+from harness.data.folders import in_folder_order
 from harness.engine.recipe import Recipe
 from harness.errors import InputError
 from harness.evaluate import parser
@@ -88,6 +91,8 @@ def test_the_stated_normalisation_and_class_order_are_used(evaluate, options, cl
         ("test_vit --weights five.pth --normalize none --classes sorted", "do not fit"),
         ("test_resnet --weights whole.pth --normalize none --classes sorted", "weights_only"),
         ("test_resnet --weights absent.pth", "no weights file"),
+        ("five.pth", "ARCHITECTURE --weights FILE"),
+        ("net.py --weights five.pth", "FILE.py:FUNCTION"),
         ("0123abcd", "No finished model"),
         ("net:build --data eurosatt", "Did you mean 'eurosat'"),
     ],
@@ -97,6 +102,43 @@ def test_bad_input_names_its_cause(evaluate, line, cause):
     torch.save(torch.nn.Linear(1, 1), "whole.pth")
     with pytest.raises(InputError, match=cause):
         evaluate(line)
+
+
+def test_the_size_is_never_guessed():
+    with pytest.raises(InputError, match="--size"):
+        audit(parser().parse_args(["net:build", "--data", "photos", "--normalize", "none", "--classes", "sorted"]))
+
+
+def test_sorted_classes_are_imagefolders_even_where_a_built_in_renames_them(tmp_path):
+    for split in ("Train", "Test"):
+        for name in ("Earthquake", "Flood/more", "Normal", "Wildfire"):
+            (folder := tmp_path / "aiderv2" / split / name).mkdir(parents=True)
+            Image.new("RGB", (8, 8)).save(folder / "0.png")
+    assert torchvision.datasets.ImageFolder("aiderv2/Train").classes == ["Earthquake", "Flood", "Normal", "Wildfire"]
+    samples = Data(name="aiderv2").listing(Site(tmp_path)).samples
+    assert in_folder_order(samples) == ("Earthquake", "Flood", "Normal", "Fire")
+
+
+def test_only_the_test_split_is_scored_when_there_is_no_training_split(evaluate, tmp_path):
+    for image in list(tmp_path.glob("photos/*/*.png")):
+        (folder := tmp_path / "held" / ("test" if image.stem < "3" else "val") / image.parent.name).mkdir(
+            parents=True, exist_ok=True
+        )
+        image.rename(folder / image.name)
+    assert evaluate("net:build --normalize none --classes sorted --data held")["clean"]["n"] == "6"
+
+
+@pytest.mark.parametrize("model", [Classifier(arch="test_vit", weights=None), Classifier(width=8, weights=None)])
+def test_timm_builds_an_export_from_its_metadata(model, tmp_path):
+    job = Train(data=Data(name="photos", path="photos", size=32), model=model, recipe=Recipe(steps=1))
+    export(run_job(job, "runs"), tmp_path / "out")
+    with safe_open("out/model.safetensors", "pt") as file:
+        about = {name: json.loads(value) for name, value in file.metadata().items()}
+    network = timm.create_model(**about["timm"]).eval()
+    network.load_state_dict(load_file("out/model.safetensors"))
+    images = torch.rand(3, 3, 32, 32)
+    found = network(torchvision.transforms.functional.normalize(images, about["mean"], about["std"]))
+    torch.testing.assert_close(found, torch.export.load("out/model.pt2").module()(images), atol=1e-4, rtol=1e-4)
 
 
 def test_a_torchvision_checkpoint_loads_by_name(evaluate):

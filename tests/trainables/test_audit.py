@@ -9,7 +9,7 @@ from commands import run_tables
 from harness.data import Data
 from harness.engine.recipe import Recipe
 from harness.results.flags import seen_in_training
-from trainables.attacks import PGD
+from trainables.attacks import FGSM, PGD
 from trainables.audit import audit_table
 from trainables.evaluation import AttackResult
 from trainables.flags import find_flags
@@ -130,3 +130,11 @@ def test_accuracy_that_rises_with_eps_is_flagged():
 def test_test_images_seen_in_training_are_counted():
     assert seen_in_training(["a", "b"], ["c"]) == []
     assert "2 of the 3" in seen_in_training(["a", "b"], ["a", "b", "c"])[0].explanation
+
+
+def test_also_adds_an_attack_to_the_worst_case():
+    model = Train(data=Data(name="scenes"))
+    usual, more = (
+        audit_table("t", {"m": model}, 0.1, also=also).cells[-1].scores[0].attacks for also in ([], FGSM(eps=0.1))
+    )
+    assert set(more) == {*usual, FGSM(eps=0.1)}

@@ -11,13 +11,14 @@ from pydantic import PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
+from harness.classes import place_of
 from harness.config import Config, Precision
 from harness.engine.batches import Images
 from harness.engine.device import attack_batch_size, true_float32
 from harness.engine.frozen import FrozenCopy
 from harness.engine.recipe import Recipe
 from harness.engine.train import Monitor, Run, derived_seed, fit
-from harness.errors import InputError, unknown
+from harness.errors import InputError
 from trainables.attacks.patch_placement import DRAWS, Placement, paste
 from trainables.attacks.victim import Batch, Outcome, Victim
 
@@ -87,9 +88,9 @@ class Patch(Config):
         return self.replace(size=smoke_side(self.size), steps=2, batch_size=min(self.batch_size, 4), restarts=1)
 
     def target_index(self, classes: Sequence[str]) -> int | None:
-        if self.target is not None and self.target not in classes:
-            raise unknown("target class", self.target, classes)
-        return list(classes).index(self.target or classes[0]) if self.targeted else None
+        if not self.targeted:
+            return None
+        return 0 if self.target is None else place_of(self.target, classes, "target class")
 
     def craft(
         self,

@@ -11,8 +11,8 @@ from pydantic import PositiveInt, model_validator
 
 from harness.config import Config, Precision, digest
 from harness.data import Dataset
-from harness.engine.device import compute_dtype
 from harness.data.selection import Selection
+from harness.engine.device import compute_dtype
 from harness.errors import InputError, unknown
 from harness.graph.job import Job
 from harness.results.flags import seen_in_training

@@ -105,16 +105,19 @@ class Classifier(Pretrained):
     def megabytes(self) -> float:
         return RESNETS.get(self.arch, _ANY_OTHER).megabytes * ((self.width or 64) / 64) ** 2
 
-    def body(self, classes: int, size: int) -> nn.Module:
-        """timm's untrained network, which expects normalised images."""
-        import timm
-
-        options: dict[str, Any] = {}
+    def timm_arguments(self, classes: int, size: int) -> dict[str, Any]:
+        options: dict[str, Any] = {"model_name": self.arch, "num_classes": classes}
         if self.width:
             options["channels"] = tuple(self.width << stage for stage in range(4))
         if _timm_config(self.arch).fixed_input_size:
             options["img_size"] = size
-        return timm.create_model(self.arch, num_classes=classes, **options)
+        return options
+
+    def body(self, classes: int, size: int) -> nn.Module:
+        """timm's untrained network, which expects normalised images."""
+        import timm
+
+        return timm.create_model(**self.timm_arguments(classes, size))
 
     def build(self, classes: int, size: int) -> nn.Module:
         """The untrained network: images in [0, 1] of side `size`, to logits."""
