@@ -148,7 +148,7 @@ def fit(
                 sums[name] = sums.get(name, 0) + value.detach().float()
             history.step, history.batches = history.step + 1, history.batches + 1
         run.step = history.step
-        point = {"step": history.step, "epoch": run.epoch + 1, **_means(sums, history)}
+        point = {"step": history.step, "epoch": run.epoch + 1, "done": history.step / updates, **_means(sums, history)}
         point["epoch_time"] = (history.seconds + time.perf_counter() - clock) * per_epoch / history.batches
         extra = after_epoch()
         history.points.append({**point, **(extra or {})})

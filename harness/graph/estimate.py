@@ -9,10 +9,9 @@ GPU_GFLOPS = 60_000.0
 
 @dataclass
 class Pace:
-    """How fast one worker is: an assumption at first, which finished jobs replace."""
+    """How fast one worker is: an assumption at first, which finished work replaces."""
 
     assumed_gflops: float
-    jobs: int = 0
     expected: float = 0.0
     measured: float = 0.0
 
@@ -24,7 +23,6 @@ class Pace:
         return cost / self.assumed_gflops + jobs * SECONDS_PER_JOB
 
     def learn(self, cost: float, seconds: float) -> None:
-        self.jobs += 1
         self.expected += self._assumed(cost, 1)
         self.measured += seconds
 

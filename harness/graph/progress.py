@@ -24,6 +24,7 @@ class Progress:
     def __init__(self, stream: TextIO, frontier: Frontier, pace: Pace, slots: int) -> None:
         self.stream, self.frontier, self.pace, self.slots = stream, frontier, pace, slots
         self.running: dict[Node, float] = {}
+        self._reported: dict[Node, tuple[float, float]] = {}
         self._cost_left = sum(node.cost for node in frontier.nodes.values())
         self._terminal = stream.isatty()
         self._began = time.monotonic()
@@ -32,7 +33,16 @@ class Progress:
     def started(self, node: Node) -> None:
         self.running[node] = time.monotonic()
 
+    def advanced(self, node: Node, done: float) -> None:
+        """A running job has done this share of its work, which tells the pace long before any job ends."""
+        now = time.monotonic()
+        since, before = self._reported.get(node, (self.running.get(node, now), 0.0))
+        self._reported[node] = now, done
+        if done > before and now - since > 1:  # A resumed job repeats its earlier reports all at once.
+            self.pace.learn(node.cost * (done - before), now - since)
+
     def ended(self, node: Node, seconds: float | None = None) -> None:
+        self._reported.pop(node, None)
         self.running.pop(node, None)
         if seconds is not None:
             self.pace.learn(node.cost, seconds)

@@ -167,6 +167,8 @@ class _Session:
 
     def curve(self, node: Node, point: dict[str, float]) -> None:
         metrics = {name: value for name, value in point.items() if name != "step"}
+        if 0 < point.get("done", 0) <= 1:
+            self.progress.advanced(node, point["done"])
         self.runner.mirror.curve(node.id, int(point["step"]), metrics)
 
     def finished(self, node: Node, seconds: float) -> None:
