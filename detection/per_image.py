@@ -10,9 +10,8 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
 
+from harness.engine.fast.onednn import Pair
 from harness.engine.fast.winograd import Tile, tile_matrices
-
-Pair = tuple[int, int]
 
 _SIDE, _POINTS = _TILE = Tile(4, 6)
 _TILES_AT_ONCE = 400
@@ -109,6 +108,7 @@ class _Winograd(torch.autograd.Function):
 
     @staticmethod
     @once_differentiable
+    @torch.autocast("cpu", enabled=False)
     def backward(ctx: Any, gradients: Tensor) -> tuple[Tensor, Tensor]:
         images, kernels = ctx.saved_tensors
         (count, channels, height, width), (into, spread_kernel, back) = images.shape, _transforms()

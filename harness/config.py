@@ -129,8 +129,8 @@ def _code(kind: type[Config]) -> str:
 
     Classes still at version 1 are left out, so that rearranging them keeps stored results.
     """
-    versions = {base.__name__: vars(base).get("version", 1) for base in kind.__mro__ if is_ours(base.__module__)}
-    raised = sorted(f"{name}={version}" for name, version in versions.items() if version != 1)
+    versions = [(base.__name__, vars(base).get("version", 1)) for base in kind.__mro__ if is_ours(base.__module__)]
+    raised = sorted(f"{name}={version}" for name, version in versions if version != 1)
     return " ".join(raised if is_ours(kind.__module__) else [*raised, source_hash(kind, _plain)])
 
 

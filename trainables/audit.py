@@ -32,7 +32,8 @@ def audit_table(
     """
     baseline = [PGD(eps=eps, step_size=eps / 4, steps=20, random_start=True)] if baseline is None else listed(baseline)
     first = tuple(dict.fromkeys([*baseline, *listed(also), APGD(eps=eps, steps=steps)]))
-    then = (APGD(eps=eps, steps=steps, loss="targeted_dlr", targets=targets), Square(eps=eps, queries=queries))
+    costly = (APGD(eps=eps, steps=steps, loss="targeted_dlr", targets=targets), Square(eps=eps, queries=queries))
+    then = tuple(attack for attack in costly if attack not in first)
     within = tuple(attack for attack in (*first, *then) if getattr(attack, "eps", 1) <= eps)
     cells = []
     for method, model in models.items():

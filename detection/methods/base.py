@@ -32,6 +32,11 @@ class Training(Run):
         super().__init__(model, recipe, augmenter.device, seed)
         self.augmenter, self.images = augmenter, len(augmenter.split)
 
+    def train_mode(self) -> None:
+        super().train_mode()
+        if (decoder := getattr(self.model.model, "decoder", None)) is not None:
+            decoder.train()  # It is new, so `freeze_bn` has no statistics to keep. It never runs in evaluation.
+
     def batch(self, indices: Tensor) -> Batch:
         """These training images, augmented anew, with their priors matched."""
         images, objects = self.augmenter(indices.tolist())

@@ -8,13 +8,11 @@ import torch
 from mmengine.registry import MODELS
 from torch import Tensor, nn
 
-from detection.per_image import Pair, convolve_each
+from detection.per_image import convolve_each
+from harness.engine.convolutions import pair
+from harness.engine.fast.onednn import Pair
 
 KERNELS = 4
-
-
-def _pair(value: int | Pair) -> Pair:
-    return (value, value) if isinstance(value, int) else (value[0], value[1])
 
 
 class _SeveralKernels(nn.Module):
@@ -39,9 +37,7 @@ class _SeveralKernels(nn.Module):
         if groups != 1:
             raise ValueError(f"{type(self).__name__} replaces dense convolutions only, but groups={groups}.")
         self.in_channels, self.out_channels = in_channels, out_channels
-        self.kernel_size, self.stride, self.padding, self.dilation = map(
-            _pair, (kernel_size, stride, padding, dilation)
-        )
+        self.kernel_size, self.stride, self.padding, self.dilation = map(pair, (kernel_size, stride, padding, dilation))
         self.kernels = nn.Parameter(torch.empty(num_kernels, out_channels, *self.kernel_size, in_channels))
         self.bias = nn.Parameter(torch.zeros(out_channels)) if bias else None
         self.init_weights()

@@ -11,10 +11,10 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
-Pair = tuple[int, int]
+from harness.engine.fast.onednn import Pair
 
 
-def _pair(value: Any) -> Pair:
+def pair(value: Any) -> Pair:
     return (value, value) if isinstance(value, int) else (value[0], value[-1])
 
 
@@ -33,6 +33,11 @@ def _as_product(images: Tensor, weight: Tensor, bias: Tensor | None, windows: Te
     return found.permute(0, 3, 1, 2)
 
 
+def _recomputed() -> bool:
+    """Whether gradient checkpointing may run this call again, as a plain convolution that saves other tensors."""
+    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+
+
 def _conv2d(
     input: Tensor,
     weight: Tensor,
@@ -43,23 +48,24 @@ def _conv2d(
     groups: int = 1,
 ) -> Tensor:
     if weight.requires_grad:
-        (height, width), (down, across) = weight.shape[2:], _pair(dilation)
+        (height, width), (down, across) = weight.shape[2:], pair(dilation)
         if padding == "same":
             rows, columns = down * (height - 1), across * (width - 1)
         else:
-            rows, columns = (0, 0) if padding == "valid" else (2 * side for side in _pair(padding))
+            rows, columns = (0, 0) if padding == "valid" else (2 * side for side in pair(padding))
         deep = input.ndim == 4 and len(input) > 0 and weight.shape[1] >= 128 and height * width > 1
         plain = (groups, down, across) == (1, 1, 1) and not isinstance(padding, str)
-        if deep and plain and input.dtype == torch.bfloat16 and input.shape[2:].numel() <= 64:
-            windows = _windows(_pair(input.shape[2:]), (height, width), _pair(stride), _pair(padding))
+        if deep and plain and input.dtype == torch.bfloat16 and input.shape[2:].numel() <= 64 and not _recomputed():
+            windows = _windows(pair(input.shape[2:]), (height, width), pair(stride), pair(padding))
             if windows.shape[:2].numel() <= 16:  # On so few pixels, a matrix product is up to three times faster.
                 return _as_product(input, weight, bias, windows)
-        if rows >= 2 * input.shape[-2] or columns >= 2 * input.shape[-1]:
+        sides = zip((rows, columns), pair(stride), input.shape[-2:], strict=True)
+        if any(padded >= 2 * side or (rows + columns and step > side) for padded, step, side in sides):
             # In bfloat16, the gradient of a weight that meets only padding is left as whatever the memory held.
             input, padding = F.pad(input, (columns // 2, -(-columns // 2), rows // 2, -(-rows // 2))), 0
-        elif (height, width) == (1, 1) and _pair(stride) != (1, 1) and weight.shape[1] < 8 and not rows + columns:
+        elif (height, width) == (1, 1) and pair(stride) != (1, 1) and weight.shape[1] < 8 and not rows + columns:
             # With AVX2, a narrow, strided, pointwise convolution in channels-last writes out of bounds.
-            input, stride = input[..., :: _pair(stride)[0], :: _pair(stride)[1]], 1
+            input, stride = input[..., :: pair(stride)[0], :: pair(stride)[1]], 1
     return torch.conv2d(input, weight, bias, stride, padding, dilation, groups)
 
 

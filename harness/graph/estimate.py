@@ -22,8 +22,9 @@ class Pace:
     def _assumed(self, cost: float, jobs: int) -> float:
         return cost / self.assumed_gflops + jobs * SECONDS_PER_JOB
 
-    def learn(self, cost: float, seconds: float) -> None:
-        self.expected += self._assumed(cost, 1)
+    def learn(self, cost: float, seconds: float, share: float = 1) -> None:
+        """This share of a job took these seconds."""
+        self.expected += share * self._assumed(cost, 1)
         self.measured += seconds
 
     def seconds(self, cost: float, jobs: int = 1) -> float:

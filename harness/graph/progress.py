@@ -39,13 +39,13 @@ class Progress:
         since, before = self._reported.get(node, (self.running.get(node, now), 0.0))
         self._reported[node] = now, done
         if done > before and now - since > 1:  # A resumed job repeats its earlier reports all at once.
-            self.pace.learn(node.cost * (done - before), now - since)
+            self.pace.learn(node.cost, now - since, done - before)
 
     def ended(self, node: Node, seconds: float | None = None) -> None:
-        self._reported.pop(node, None)
+        since, done = self._reported.pop(node, (None, 0.0))
         self.running.pop(node, None)
         if seconds is not None:
-            self.pace.learn(node.cost, seconds)
+            self.pace.learn(node.cost, seconds if since is None else time.monotonic() - since, 1 - done)
             self._cost_left -= node.cost
 
     def say(self, message: str) -> None:

@@ -75,3 +75,12 @@ def test_reconstructions_leave_batchnorm_statistics_alone(scenes):
         means.append(train(training_of(scenes, method, 1, "resnet18"), method)["model.backbone.bn1.running_mean"])
     assert means[0].any()
     assert torch.equal(*means)
+
+
+def test_freezing_batchnorm_leaves_the_new_decoder_normalised(scenes):
+    training = training_of(scenes, MAConvSSD(), backbone="resnet18")
+    training.recipe = training.recipe.replace(freeze_bn=True)
+    training.train_mode()
+    layers = training.model.model.named_modules()
+    live = {name.split(".")[0] for name, layer in layers if isinstance(layer, torch.nn.BatchNorm2d) and layer.training}
+    assert live == {"decoder"}

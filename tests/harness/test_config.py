@@ -110,3 +110,12 @@ def test_values_captured_by_a_class_factory_count_or_are_refused():
     assert make(1.0).key == make(1.0).key != make(2.0).key
     with pytest.raises(InputError, match="`weight`"):
         hash(make(object()))
+
+
+def test_a_raised_version_changes_the_keys_of_subclasses_even_under_a_shared_name():
+    def key(version):
+        below = type("Part", (Config,), {"__module__": "harness.one"})
+        above = type("Part", (below,), {"__module__": "detection.other", "version": version})
+        return type("Whole", (above,), {"__module__": "detection.other"})().key
+
+    assert key(1) == key(1) != key(2)

@@ -9,7 +9,7 @@ from commands import run_tables
 from harness.data import Data
 from harness.engine.recipe import Recipe
 from harness.results.flags import seen_in_training
-from trainables.attacks import FGSM, PGD
+from trainables.attacks import FGSM, PGD, Square
 from trainables.audit import audit_table
 from trainables.evaluation import AttackResult
 from trainables.flags import find_flags
@@ -138,3 +138,8 @@ def test_also_adds_an_attack_to_the_worst_case():
         audit_table("t", {"m": model}, 0.1, also=also).cells[-1].scores[0].attacks for also in ([], FGSM(eps=0.1))
     )
     assert set(more) == {*usual, FGSM(eps=0.1)}
+
+
+def test_square_can_run_on_all_images_instead_of_last():
+    table = audit_table("t", {"m": Train(data=Data(name="scenes"))}, 0.1, also=[Square(eps=0.1, queries=1000)])
+    assert [cell.labels["attack"][:6] for cell in table.cells[2:]] == ["Square", "APGD-C", "+ APGD", "worst_"]

@@ -124,7 +124,7 @@ class Existing(_Outside, pretrained.Pretrained):
             raise InputError(f"Expected the function to return a torch.nn.Module, found {type(network).__name__}.")
         if file:
             outside.load_whole(network, file, len(full.classes))
-        return nn.Sequential(Normalize(full.mean, full.std), network), full.classes
+        return nn.Sequential(Normalize(full.mean, full.std), network.cpu()), full.classes
 
 
 class Stored(StoredModel, _Outside):

@@ -1,6 +1,6 @@
 """What a training method is: a loss, and what that loss needs."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -23,6 +23,17 @@ class Batch:
     labels: Tensor
     indices: Tensor
     """Positions in the training split, on the CPU, for looking up anything computed once per image."""
+
+    def partly(self, attack: Callable[[Tensor, Tensor], Tensor], clean_share: float) -> Tensor:
+        """The images, with all but a share replaced by `attack(images, labels)`.
+
+        The batch is shuffled, so its first images are a random choice. Rounding is at random too, so that any share is
+        met on average at any batch size.
+        """
+        clean = int(clean_share * len(self.images) + torch.rand((), dtype=torch.float64))
+        if clean >= len(self.images):
+            return self.images
+        return torch.cat([self.images[:clean], attack(self.images[clean:], self.labels[clean:])])
 
 
 class Training(Run):

@@ -4,6 +4,7 @@ A universal patch takes hundreds of steps to find, which is too dear for each up
 the training: each attacked image sharpens a copy of one for a few steps, and the pool moves towards those copies.
 """
 
+from functools import partial
 from typing import TYPE_CHECKING, Self
 
 import torch
@@ -55,11 +56,8 @@ class PatchTraining(Method):
         training.memory["pool"] = interpolate(training.images[examples], self.size, mode="area").contiguous()
 
     def loss(self, training: Training, batch: Batch) -> Tensor:
-        images, labels = batch.images, batch.labels
-        clean = int(self.clean_share * len(images) + torch.rand((), dtype=torch.float64))
-        if clean < len(images):
-            images = torch.cat([images[:clean], self.patched(training, images[clean:], labels[clean:])])
-        return cross_entropy(training.model(images), labels)
+        images = batch.partly(partial(self.patched, training), self.clean_share)
+        return cross_entropy(training.model(images), batch.labels)
 
     def patched(self, training: Training, images: Tensor, labels: Tensor) -> Tensor:
         """Each image with a sharpened patch that aims at another class. This also moves the pool."""

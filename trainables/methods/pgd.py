@@ -1,6 +1,7 @@
 """PGD adversarial training (Madry et al., 2018), with a share of clean images and an optional curriculum."""
 
 import math
+from functools import partial
 from typing import Literal
 
 import torch
@@ -44,12 +45,7 @@ class PGDTraining(Method):
     def loss(self, training: Training, batch: Batch) -> Tensor:
         model, images, labels = training.model, batch.images, batch.labels
         if self.batches == "split" or self.clean_share in (0, 1):
-            # The batch is shuffled, so its first images are a random choice. Rounding is at random too,
-            # so that any share is met on average at any batch size.
-            clean = min(int(self.clean_share * len(images) + torch.rand((), dtype=torch.float64)), len(images))
-            if clean < len(images):
-                images = torch.cat([images[:clean], self.adversarial(training, images[clean:], labels[clean:])])
-            return cross_entropy(model(images), labels)
+            return cross_entropy(model(batch.partly(partial(self.adversarial, training), self.clean_share)), labels)
         attacked = self.adversarial(training, images, labels)
         if self.batches == "joined":
             on_clean, on_attacked = model(torch.cat([images, attacked])).chunk(2)

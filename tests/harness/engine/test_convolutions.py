@@ -3,6 +3,7 @@ import random
 import pytest
 import torch
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 
 from harness.engine.device import compute_dtype, training_pass
 
@@ -34,7 +35,7 @@ def test_convolutions_of_small_maps_get_the_right_gradients(precision, cases=300
     pick = random.Random(0).choice
     torch.manual_seed(0)
     for _ in range(cases):
-        kernel, stride, dilation = pick([1, 2, 3, 3, 5, 7]), pick([1, 2]), pick([1, 1, 1, 2, 6])
+        kernel, stride, dilation = pick([1, 2, 3, 3, 5, 7]), pick([1, 1, 2, 2, 3, 4]), pick([1, 1, 1, 2, 6])
         channels, groups = pick([(3, 1), (8, 1), (32, 1), (128, 1), (32, 4), (32, 32)])
         shape = (pick([1, 4, 7]), channels, pick([1, 1, 2, 3, 4, 7]), pick([1, 1, 2, 3, 4, 7]))
         padding = pick([dilation * (kernel // 2), *["same"] * (stride == 1)])
@@ -46,3 +47,17 @@ def test_convolutions_of_small_maps_get_the_right_gradients(precision, cases=300
 def test_a_narrow_strided_pointwise_convolution_gets_the_right_gradients(channels):
     for count, side in [(4, 16), (2, 32), (8, 8), (3, 21)] * 8:
         check((count, channels, side, side), (2 * channels, channels, 1, 1), "float32", 2)
+
+
+def test_a_stride_longer_than_the_map():
+    check((2, 16, 2, 2), (16, 16, 3, 3), "fast", 3, 1)
+
+
+def test_gradient_checkpointing_gives_the_same_gradient():
+    layer = torch.nn.Conv2d(128, 128, 3, padding=1)
+    images, found = torch.randn(2, 128, 4, 4).to(compute_dtype(CPU, "fast")), []
+    for network in (layer, lambda maps: checkpoint(layer, maps, use_reentrant=False)):
+        with training_pass(CPU, "fast"):
+            loss = network(images).float().square().sum()
+        found += torch.autograd.grad(loss, layer.weight)
+    assert (found[0] - found[1]).norm() <= 0.02 * found[0].norm()
