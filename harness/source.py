@@ -79,7 +79,7 @@ class _Walk:
     def definition(self, definition: Any) -> None:
         if not self.first_visit(definition):
             return
-        members = vars(definition).values() if inspect.isclass(definition) else [definition]
+        members = [*vars(definition).values()] if inspect.isclass(definition) else [definition]
         wrapped = (
             getattr(one, "fget", None) or getattr(one, "__func__", None) or getattr(one, "func", one) for one in members
         )

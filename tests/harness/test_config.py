@@ -119,3 +119,10 @@ def test_a_raised_version_changes_the_keys_of_subclasses_even_under_a_shared_nam
         return type("Whole", (above,), {"__module__": "detection.other"})().key
 
     assert key(1) == key(1) != key(2)
+
+
+def test_a_config_that_was_never_validated_here_has_a_key():
+    class Arrived(Config):  # As on a worker, where pydantic builds the class only when something touches it.
+        amount: int = 1
+
+    assert Arrived.model_construct().key == Arrived().key
