@@ -9,7 +9,7 @@ from mmengine.registry import MODELS
 from torch import Tensor, nn
 
 from detection.per_image import convolve_each
-from harness.engine.convolutions import pair
+from harness.engine.detours import pair
 from harness.engine.fast.onednn import Pair
 
 KERNELS = 4

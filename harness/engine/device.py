@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from harness.config import Precision
-from harness.engine.convolutions import SoundConvolutions
+from harness.engine.detours import CpuDetours
 
 # Compiling a ResNet takes about 15 s and saves a quarter of its time. This many input values (images x passes x
 # pixels) keep a recent GPU busy for about two minutes.
@@ -65,7 +65,7 @@ def autocast(device: torch.device, precision: Precision) -> AbstractContextManag
 @contextmanager
 def training_pass(device: torch.device, precision: Precision) -> Iterator[None]:
     """Around the forward pass of an update."""
-    with autocast(device, precision), SoundConvolutions() if device.type == "cpu" else nullcontext():
+    with autocast(device, precision), CpuDetours() if device.type == "cpu" else nullcontext():
         yield
 
 

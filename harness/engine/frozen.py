@@ -11,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from harness.config import Precision
+from harness.engine.detours import CpuDetours
 from harness.engine.device import compute_dtype, true_float32, worth_compiling, worth_rewriting
 from harness.engine.fast.folding import FoldedCopy, Wiring, structure
 from harness.engine.fast.graphs import Graphed
@@ -148,7 +149,8 @@ def _run(copy: FoldedCopy, dtype: torch.dtype, reshape: bool, images: Tensor) ->
         return _scale_gradient(output.float(), scale).contiguous() if output.is_floating_point() else output
 
     half = torch.autocast(images.device.type, dtype, cache_enabled=False) if dtype != torch.float32 else nullcontext()
-    with half, _ViewAsReshape() if reshape else nullcontext():
+    detours = CpuDetours() if images.is_cpu and dtype != torch.float32 else nullcontext()
+    with half, detours, _ViewAsReshape() if reshape else nullcontext():
         outputs = copy(_scale_gradient(images, 1 / scale))
     return tree_map_only(Tensor, finished, outputs)
 

@@ -69,10 +69,23 @@ def _backward(layer: Any, weight: Tensor) -> Callable[[Tensor, torch.Size], Tens
         layer.groups,
     )
 
+    if groups > 1 and stride != (1, 1):
+        weight = weight.float()  # In bfloat16, such a depthwise layer's gradient is ten times slower.
+
     def strided(gradient: Tensor, shape: torch.Size) -> Tensor:
         images = torch.empty(shape, dtype=weight.dtype, memory_format=torch.channels_last)  # Its values go unread.
         return torch.ops.aten.convolution_backward(
-            gradient, images, weight, None, stride, padding, dilation, False, (0, 0), groups, (True, False, False)
+            gradient.to(weight.dtype),
+            images,
+            weight,
+            None,
+            stride,
+            padding,
+            dilation,
+            False,
+            (0, 0),
+            groups,
+            (True, False, False),
         )[0]
 
     if stem.suits(layer):

@@ -1,8 +1,9 @@
-"""Training on a CPU: other ways to run the convolutions that oneDNN gets wrong (torch 2.14), or runs slowly.
+"""Other ways to make the calls whose gradients a CPU gets wrong, or computes slowly (torch 2.14).
 
 It works on calls, not on layers, so it also covers per-image kernels and users' own `conv2d` calls.
 """
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_map_only
 
 from harness.engine.fast.onednn import Pair
 
@@ -34,8 +36,17 @@ def _as_product(images: Tensor, weight: Tensor, bias: Tensor | None, windows: Te
 
 
 def _recomputed() -> bool:
-    """Whether gradient checkpointing may run this call again, as a plain convolution that saves other tensors."""
+    """Whether gradient checkpointing may run this call again, with no detour, and save other tensors."""
     return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+
+
+def _in_float32(function: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
+    """For attention and strided depthwise convolutions, whose bfloat16 gradients are about ten times slower."""
+    if not torch.is_autocast_enabled("cpu") or _recomputed():
+        return function(*args, **kwargs)
+    args, kwargs = tree_map_only(Tensor, lambda t: t.float() if t.dtype == torch.bfloat16 else t, (args, kwargs))
+    with torch.autocast("cpu", enabled=False):
+        return function(*args, **kwargs).bfloat16()
 
 
 def _conv2d(
@@ -66,11 +77,15 @@ def _conv2d(
         elif (height, width) == (1, 1) and pair(stride) != (1, 1) and weight.shape[1] < 8 and not rows + columns:
             # With AVX2, a narrow, strided, pointwise convolution in channels-last writes out of bounds.
             input, stride = input[..., :: pair(stride)[0], :: pair(stride)[1]], 1
+        if weight.shape[1] == 1 < groups and pair(stride) != (1, 1):
+            return _in_float32(torch.conv2d, input, weight, bias, stride, padding, dilation, groups)
     return torch.conv2d(input, weight, bias, stride, padding, dilation, groups)
 
 
-class SoundConvolutions(TorchFunctionMode):
-    """Inside, such a `conv2d` is replaced by an equal computation."""
+class CpuDetours(TorchFunctionMode):
+    """Inside, such a call is replaced by an equal computation."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is F.scaled_dot_product_attention:
+            return _in_float32(func, *args, **(kwargs or {}))
         return (_conv2d if func is torch.conv2d else func)(*args, **(kwargs or {}))

@@ -61,3 +61,17 @@ def test_gradient_checkpointing_gives_the_same_gradient():
             loss = network(images).float().square().sum()
         found += torch.autograd.grad(loss, layer.weight)
     assert (found[0] - found[1]).norm() <= 0.02 * found[0].norm()
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"is_causal": True}, {"attn_mask": torch.eye(5).bool()}, {"attn_mask": torch.eye(5)}]
+)
+def test_attention_keeps_its_values_and_gradient(options):
+    tokens = torch.randn(2, 3, 5, 8).bfloat16().float().requires_grad_()
+    with training_pass(CPU, "fast"):
+        found = F.scaled_dot_product_attention(*[tokens.to(compute_dtype(CPU, "fast"))] * 3, **options).float()
+    exact = F.scaled_dot_product_attention(tokens, tokens, tokens, **options)
+    torch.testing.assert_close(found, exact, atol=0.05, rtol=0.02)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(out.sum(), tokens) for out in (found, exact)), atol=0.05, rtol=0.02
+    )
