@@ -108,9 +108,12 @@ class _Winograd(torch.autograd.Function):
 
     @staticmethod
     @once_differentiable
-    @torch.autocast("cpu", enabled=False)
     def backward(ctx: Any, gradients: Tensor) -> tuple[Tensor, Tensor]:
-        images, kernels = ctx.saved_tensors
+        with torch.autocast("cpu", enabled=False):
+            return _Winograd.both_gradients(gradients, *ctx.saved_tensors)
+
+    @staticmethod
+    def both_gradients(gradients: Tensor, images: Tensor, kernels: Tensor) -> tuple[Tensor, Tensor]:
         (count, channels, height, width), (into, spread_kernel, back) = images.shape, _transforms()
         room = (_SIDE * (math.ceil(side / _SIDE) + 1) for side in (height, width))
         of_images, of_kernels = images.new_zeros(count, *room, channels), torch.empty_like(kernels)
