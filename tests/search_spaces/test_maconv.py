@@ -38,7 +38,7 @@ def test_the_worst_case_stays_within_one_threat_model():
 
 
 def test_the_ship_spaces_train_each_detector_once():
-    assert [sum(job.trains_model for job in jobs(space.tables)) for space in (ships, ships_cpu)] == [5, 2]
+    assert [sum(job.trains_model for job in jobs(space.tables)) for space in (ships, ships_cpu)] == [5, 5]
 
 
 def test_loading_the_spaces_imports_nothing_heavy():
