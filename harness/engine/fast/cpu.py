@@ -13,9 +13,11 @@ from harness.engine.fast.onednn import Convolve, packed
 from harness.engine.fast.winograd import Winograd, plan_for
 
 
-def suits(layer: nn.Conv2d) -> bool:
-    """Whether CpuKernels can run this layer."""
-    return layer.weight.is_cpu and onednn.is_available()
+def suits(layer: nn.Conv2d, dtype: torch.dtype) -> bool:
+    """Whether CpuKernels can run this layer in this dtype."""
+    if not (layer.weight.is_cpu and onednn.is_available()):
+        return False
+    return dtype == torch.float32 or (dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
 def _same_size(weight: Tensor, bias: Tensor | None, turned: bool) -> Convolve:

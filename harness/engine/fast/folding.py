@@ -101,7 +101,7 @@ class _FoldedConv(nn.Conv2d):
             bias = (-after.running_mean if bias is None else bias - after.running_mean) * scale
             bias = bias + after.bias if after.bias is not None else bias
             weight = weight * scale.view(-1, 1, 1, 1)
-        if self.dtype != torch.float16 and cpu.suits(self):
+        if cpu.suits(self, self.dtype):
             self.kernels = cpu.CpuKernels(self, weight.to(self.dtype), None if bias is None else bias.to(self.dtype))
             return
         if self._is_strided_stem():
