@@ -104,7 +104,7 @@ def patch_table(
     for method in set(drawn) - models.keys():
         raise unknown(f"row of {name}:", method, models)
     attacks = listed(attacks)
-    figures = [PatchFigures(models={row: models[row] for row in drawn}, attacks=tuple(attacks))] if drawn else []
+    figures = [PatchFigures(models={row: models[row] for row in drawn}, attacks=attacks)] if drawn else []
     rows = (patch_cells(model_labels(method, model), model, attacks, split) for method, model in models.items())
     cells = [cell for row in rows for cell in row]
     return Table(name, title or name, ("method",), COLUMNS, cells, seeds, rank_within=(), figures=figures)

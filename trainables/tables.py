@@ -25,7 +25,7 @@ def accuracy_table(
     """One row per named model: its clean accuracy, and its accuracy under each attack."""
     cells, attacks = [], listed(attacks)
     for method, model in models.items():
-        labels, job = model_labels(method, model), Evaluate(model=model, attacks=tuple(attacks))
+        labels, job = model_labels(method, model), Evaluate(model=model, attacks=attacks)
         cells.append(Cell({**labels, "attack": "clean"}, Score(job, "clean_acc")))
         cells += [Cell({**labels, **attack_labels(attack)}, Score(job, "adv_acc", (attack,))) for attack in attacks]
         cells += [Cell({**labels, "attack": "chosen"}, Score(model, setting)) for setting in model.searched()]

@@ -58,27 +58,28 @@ def _conv2d(
     dilation: Any = 1,
     groups: int = 1,
 ) -> Tensor:
-    if weight.requires_grad:
-        (height, width), (down, across) = weight.shape[2:], pair(dilation)
-        if padding == "same":
-            rows, columns = down * (height - 1), across * (width - 1)
-        else:
-            rows, columns = (0, 0) if padding == "valid" else (2 * side for side in pair(padding))
-        deep = input.ndim == 4 and len(input) > 0 and weight.shape[1] >= 128 and height * width > 1
-        plain = (groups, down, across) == (1, 1, 1) and not isinstance(padding, str)
-        if deep and plain and input.dtype == torch.bfloat16 and input.shape[2:].numel() <= 64 and not _recomputed():
-            windows = _windows(pair(input.shape[2:]), (height, width), pair(stride), pair(padding))
-            if windows.shape[:2].numel() <= 16:  # On so few pixels, a matrix product is up to three times faster.
-                return _as_product(input, weight, bias, windows)
-        sides = zip((rows, columns), pair(stride), input.shape[-2:], strict=True)
-        if any(padded >= 2 * side or (rows + columns and step > side) for padded, step, side in sides):
-            # In bfloat16, the gradient of a weight that meets only padding is left as whatever the memory held.
-            input, padding = F.pad(input, (columns // 2, -(-columns // 2), rows // 2, -(-rows // 2))), 0
-        elif (height, width) == (1, 1) and pair(stride) != (1, 1) and weight.shape[1] < 8 and not rows + columns:
-            # With AVX2, a narrow, strided, pointwise convolution in channels-last writes out of bounds.
-            input, stride = input[..., :: pair(stride)[0], :: pair(stride)[1]], 1
-        if weight.shape[1] == 1 < groups and pair(stride) != (1, 1):
-            return _in_float32(torch.conv2d, input, weight, bias, stride, padding, dilation, groups)
+    if not weight.requires_grad:
+        return torch.conv2d(input, weight, bias, stride, padding, dilation, groups)
+    (height, width), (down, across), stride = weight.shape[2:], pair(dilation), pair(stride)
+    if padding == "same":
+        rows, columns = down * (height - 1), across * (width - 1)
+    else:
+        rows, columns = (0, 0) if padding == "valid" else (2 * side for side in pair(padding))
+    deep = input.ndim == 4 and len(input) > 0 and weight.shape[1] >= 128 and height * width > 1
+    plain = (groups, down, across) == (1, 1, 1) and not isinstance(padding, str)
+    if deep and plain and input.dtype == torch.bfloat16 and input.shape[2:].numel() <= 64 and not _recomputed():
+        windows = _windows(pair(input.shape[2:]), (height, width), stride, pair(padding))
+        if windows.shape[:2].numel() <= 16:  # On so few pixels, a matrix product is up to three times faster.
+            return _as_product(input, weight, bias, windows)
+    sides = zip((rows, columns), stride, input.shape[-2:], strict=True)
+    if any(padded >= 2 * side or (rows + columns and step > side) for padded, step, side in sides):
+        # In bfloat16, the gradient of a weight that meets only padding is left as whatever the memory held.
+        input, padding = F.pad(input, (columns // 2, -(-columns // 2), rows // 2, -(-rows // 2))), 0
+    elif (height, width) == (1, 1) and stride != (1, 1) and weight.shape[1] < 8 and not rows + columns:
+        # With AVX2, a narrow, strided, pointwise convolution in channels-last writes out of bounds.
+        input, stride = input[..., :: stride[0], :: stride[1]], (1, 1)
+    if weight.shape[1] == 1 < groups and stride != (1, 1):
+        return _in_float32(torch.conv2d, input, weight, bias, stride, padding, dilation, groups)
     return torch.conv2d(input, weight, bias, stride, padding, dilation, groups)
 
 

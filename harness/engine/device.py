@@ -69,11 +69,6 @@ def training_pass(device: torch.device, precision: Precision) -> Iterator[None]:
         yield
 
 
-def memory_format(precision: Precision) -> torch.memory_format:
-    """The layout for images and convolution weights."""
-    return torch.channels_last if precision == "fast" else torch.contiguous_format
-
-
 def worth_rewriting(model: nn.Module, images: Tensor) -> bool:
     """Whether a folded copy repays its making, which takes about a millisecond per layer."""
     if images.shape[2:].numel() > 32 * 32:
